@@ -1,0 +1,5 @@
+import sys
+
+from bellflow.cli import main
+
+sys.exit(main())

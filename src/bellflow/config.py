@@ -1,0 +1,154 @@
+"""Settings: their defaults, limits and meanings. Each is a flag, a TOML key and a keyword argument."""
+
+import difflib
+import json
+import math
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from bellflow.errors import UsageError
+
+MAX_STEPS = 10_000_000
+MAX_ROWS_PER_ROUND = 500_000
+PER_ACTION_SETTINGS = "action_low", "action_high", "max_action_change", "safe_action"
+
+PerAction = Annotated[tuple[float, ...], BeforeValidator(lambda value: np.ravel(value).tolist())]
+"""One number for all action dimensions, or one for each."""
+
+JsonObject = Annotated[
+    dict[str, Any], BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
+]
+
+
+class Recipe(BaseModel):
+    """The settings that shape learning. Runs with equal recipes and spaces share compiled code."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, protected_namespaces=()
+    )
+
+    gamma: float = Field(0.995, gt=0, lt=1)
+    """Discount of the return."""
+    beta: float = Field(0.9, ge=0, lt=1)
+    """Discount of the branched rollouts: the chance that a branch takes another model step."""
+    round_steps: int = Field(50, ge=1, le=MAX_STEPS)
+    """Real steps for each round of learning."""
+    window: int | None = Field(None, ge=1)
+    """Learn from this many of the latest transitions (default: all). Every transition stays stored."""
+    recency: float = Field(2.0, ge=1, le=10)
+    """How strongly the model's batches favour recent data; 1 is uniform."""
+    batch_size: int = Field(128, ge=1, le=8192)
+    """Rows in each update of the model or the policy."""
+    model: Literal["stochastic", "deterministic"] = "stochastic"
+    """A Gaussian fitted by likelihood, or a point prediction fitted by l2 error."""
+    model_members: int = Field(4, ge=2, le=32)
+    """Networks in the model's ensemble."""
+    model_width: int = Field(128, ge=1, le=1024)
+    """Units in each hidden layer of the model."""
+    model_depth: int = Field(4, ge=1, le=8)
+    """Hidden layers of the model."""
+    model_updates: int = Field(100, ge=1, le=10_000)
+    """Updates of each member in a round."""
+    model_learning_rate: float = Field(4e-3, gt=0)
+    """The model's step size at the start of a round; it falls linearly within the round."""
+    model_weight_decay: float = Field(0.1, ge=0)
+    """The model's weight decay, relative to its step size."""
+    agent_width: int = Field(128, ge=1, le=1024)
+    """Units in each of the two hidden layers of the policy and the critics."""
+    agent_updates: int = Field(100, ge=1, le=10_000)
+    """Updates of the policy and the critics in a round."""
+    horizon: int = Field(5, ge=1, le=50)
+    """Model steps that the policy's gradient passes through before the critic takes over."""
+    actor_learning_rate: float = Field(3e-4, gt=0)
+    """The policy's step size."""
+    critic_learning_rate: float = Field(1e-3, gt=0)
+    """The critics' step size."""
+    target_entropy: float = Field(-0.5, lt=math.log(2))
+    """Entropy that exploration keeps, in nats for each action dimension scaled to [-1, 1]."""
+    kl_radius: float = Field(0.2, gt=0)
+    """Radius of the ball round the data policy: mean KL for each action dimension, for one round."""
+    policy_averaging: int = Field(8, ge=1)
+    """The delivered policy averages the weights of about this many rounds; 1 is the latest alone."""
+
+    @model_validator(mode="after")
+    def _round_fits_in_memory(self) -> Self:
+        if self.batch_size * max(self.model_updates, self.agent_updates) > MAX_ROWS_PER_ROUND:
+            raise ValueError(
+                f"batch_size times model_updates or agent_updates is over the limit of {MAX_ROWS_PER_ROUND:,}"
+            )
+        return self
+
+
+class Config(Recipe):
+    """Every setting of a run."""
+
+    steps: int = Field(20_000, ge=1, le=MAX_STEPS)
+    """Real steps in all, warm-up included."""
+    seed: int = Field(0, ge=0, lt=2**63)
+    """Seed of all randomness in the run."""
+    warmup_steps: int | None = Field(None, ge=1, le=MAX_STEPS)
+    """Real steps before learning starts (default: from the sizes of the observation and the action)."""
+    env_kwargs: JsonObject = Field(default_factory=dict)
+    """Keyword arguments for the environment's constructor, as JSON."""
+    simulator: bool | None = None
+    """Whether the environment may be paused, replayed and copied (default: only known simulators)."""
+    max_episode_steps: int | None = Field(None, ge=1)
+    """Cut episodes at this length, and reset (default: the environment's own limit)."""
+    eval_every: int | None = Field(None, ge=1)
+    """Evaluate in a second environment after every this many real steps (default: never)."""
+    eval_episodes: int = Field(5, ge=1, le=100_000)
+    """Episodes in each evaluation during training."""
+    action_low: PerAction | None = None
+    """Lowest action to use (default: the action space's)."""
+    action_high: PerAction | None = None
+    """Highest action to use (default: the action space's)."""
+    max_action_change: PerAction | None = None
+    """Largest change of the action from one step to the next, in the environment's units."""
+    safe_action: PerAction | None = None
+    """Action sent on every exit and, on hardware, at the end of every episode."""
+    controller: str | None = None
+    """module:function, observation -> action. Acts in place of random warm-up; the policy starts as its clone."""
+    observation_check: str | None = None
+    """module:function, observation -> True while it is safe. False ends the episode as the worst outcome."""
+    reward_fn: str | None = None
+    """module:function in jax.numpy, (observation, action, next_observation) -> reward to optimise."""
+    termination_fn: str | None = None
+    """module:function in jax.numpy, (observation, action, next_observation) -> whether the task is over."""
+
+    @model_validator(mode="after")
+    def _nothing_is_unused(self) -> Self:
+        if self.eval_every is None and self.eval_episodes != Config.model_fields["eval_episodes"].default:
+            raise ValueError("eval_episodes has no effect unless eval_every is set too")
+        return self
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(**self.model_dump(include=set(Recipe.model_fields)))
+
+
+def parse_config(settings: Mapping[str, Any]) -> Config:
+    """Check settings from any source."""
+    for name in settings:
+        if name not in Config.model_fields:
+            raise unknown_name("setting", name, Config.model_fields)
+    try:
+        return Config(**settings)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        reason = problem["msg"].removeprefix("Value error, ")
+        setting = f"{problem['loc'][0]} = {problem['input']!r}: " if problem["loc"] else ""
+        raise UsageError(f"Bad setting: {setting}{reason}.") from None
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    (nearest,) = difflib.get_close_matches(name.lower(), list(known), n=1, cutoff=0)
+    return UsageError(f"Unknown {kind} {name!r}. Did you mean {nearest!r}?")
+
+
+def default_warmup(observation_size: int, action_size: int) -> int:
+    """Enough steps for a first model: more inputs need more data, and more actions more exploring."""
+    steps = 40 * (observation_size + action_size) * math.sqrt(action_size)
+    return min(max(50 * round(steps / 50), 100), 5_000)

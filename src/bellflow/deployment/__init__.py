@@ -1,0 +1,1 @@
+"""A trained run in use: its policy, its model and its simulator."""

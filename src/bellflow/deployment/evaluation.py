@@ -1,0 +1,70 @@
+"""The real return of a policy."""
+
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from bellflow.deployment.agent import Agent
+from bellflow.io import environments
+from bellflow.io.interrupts import Interrupts
+from bellflow.io.rig import Rig
+from bellflow.io.user_code import find_function
+from bellflow.messages import notify
+
+UNLIMITED_EPISODE_STEPS = 10_000
+"""Where an evaluation episode is cut if the task has no known time limit."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    returns: list[float]
+    """Undiscounted, one for each episode."""
+    lengths: list[int]
+
+    @property
+    def mean_return(self) -> float:
+        return fmean(self.returns)
+
+
+def run_episodes(agent: Agent, rig: Rig, episodes: int, seed: int) -> Evaluation:
+    """Episode i of the deterministic policy starts from reset(seed=seed + i)."""
+    limit = rig.max_episode_steps or UNLIMITED_EPISODE_STEPS
+    returns, lengths, cut = [], [], 0
+    for episode in range(episodes):
+        rig.reset(seed + episode, f"evaluation episode {episode + 1}")
+        total = 0.0
+        for step in range(1, limit + 1):
+            when = f"step {step} of evaluation episode {episode + 1}"
+            outcome = rig.step(agent.flat_action(rig.observation, rig.previous_action), when)
+            total += outcome.reward
+            if not rig.is_safe(when) or outcome.terminated or outcome.truncated:
+                break
+        else:
+            cut += 1
+        rig.end_episode()
+        returns.append(total)
+        lengths.append(rig.episode_step)
+    if cut:
+        notify(f"{cut} episodes had not ended after {limit:,} steps and were cut. Set max_episode_steps.")
+    return Evaluation(returns, lengths)
+
+
+def evaluate_agent(
+    agent: Agent, env: Any, episodes: int, seed: int, max_episode_steps: int | None, observation_check: Any
+) -> Evaluation:
+    """Run episodes in `env`, or else in the environment that the agent's run names."""
+    run, config = agent.run, agent.config
+    check = find_function("observation_check", config, {"observation_check": observation_check})
+    is_own = env is None or env == run.env
+    with environments.opened(run.env_name() if env is None else env, config.env_kwargs if is_own else {}) as made:
+        run.interface.require_match(made)
+        own_limit = None if is_own else environments.time_limit(made)
+        here = {
+            "simulator": config.simulator if is_own else environments.is_known_simulator(made),
+            "max_episode_steps": max_episode_steps or own_limit or config.max_episode_steps,
+        }
+        with (
+            Interrupts().handled() as interrupts,
+            Rig(made, run.interface, config.model_copy(update=here), check, interrupts) as rig,
+        ):
+            return run_episodes(agent, rig, episodes, seed)

@@ -1,0 +1,1 @@
+"""Environments, users' functions and the run folder. Input is checked here."""

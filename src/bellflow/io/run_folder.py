@@ -1,0 +1,127 @@
+"""A run's folder: which files it holds, and who may write them."""
+
+import json
+import platform
+import re
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Self
+
+import filelock
+
+from bellflow.config import Config, parse_config
+from bellflow.errors import UsageError
+from bellflow.io.checkpoint import load_checkpoint, save_checkpoint
+from bellflow.io.files import write_atomically, writing
+from bellflow.io.interface import Interface
+from bellflow.io.journal import read_journal, record_dtype
+from bellflow.io.settings_file import read_settings, write_settings
+from bellflow.learning.state import State, initial_state
+from bellflow.types import Transitions
+
+FORMAT_VERSION = 1
+CONFIG, SPACES, JOURNAL = "config.toml", "spaces.json", "transitions.bin"
+CHECKPOINT, METRICS, LOCK = "checkpoint.safetensors", "metrics.jsonl", "lock"
+_RUN_FILES = CONFIG, SPACES, JOURNAL, CHECKPOINT, METRICS
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run's description. Opening one imports nothing that it names."""
+
+    folder: Path
+    config: Config
+    interface: Interface
+    env: str | None
+    """The name that makes the environment again, if it has one."""
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        if not (folder / CONFIG).is_file():
+            raise UsageError(f"{folder} holds no run: it has no {CONFIG}. Give the folder that train wrote.")
+        settings, about = read_settings(folder / CONFIG)
+        if (found := about.get("format_version")) != FORMAT_VERSION:
+            raise UsageError(
+                f"{folder} has format version {found}, and this Bellflow reads version {FORMAT_VERSION}. "
+                "If a later Bellflow wrote it, upgrade."
+            )
+        config = parse_config(settings)
+        try:
+            interface = Interface.from_json(json.loads((folder / SPACES).read_bytes()), config)
+        except (OSError, LookupError, TypeError, json.JSONDecodeError) as error:
+            raise UsageError(f"Cannot read {folder / SPACES}: {error}. Restore it from a copy.") from error
+        return cls(folder.absolute(), config, interface, about.get("env"))
+
+    def create(self) -> None:
+        """Write a new run's files. Call it under the lock."""
+        if found := [name for name in _RUN_FILES if (self.folder / name).exists()]:
+            raise UsageError(
+                f"{self.folder} already holds a run ({found[0]}), which is never overwritten. "
+                "Choose another --out, or carry that run on with `bellflow resume`."
+            )
+        layout = self.interface.to_json() | {"record": record_dtype(self.interface.sizes).descr}
+        write_atomically(self.folder / SPACES, json.dumps(layout).encode())
+        self.save_config()
+
+    def discard_if_empty(self) -> None:
+        """Free the folder of a new run that failed before its first step, so that it can be tried again."""
+        if not len(self.transitions()):
+            for name in _RUN_FILES:
+                (self.folder / name).unlink(missing_ok=True)
+
+    def save_config(self) -> None:
+        versions = {name: version(name) for name in ("bellflow", "jax", "numpy", "gymnasium")}
+        about = {"format_version": FORMAT_VERSION, "versions": versions | {"python": platform.python_version()}}
+        write_settings(self.folder / CONFIG, self.config, about | ({"env": self.env} if self.env else {}))
+
+    def env_name(self) -> str:
+        if self.env is None:
+            raise UsageError(
+                "This run's environment was given as a Python object, so it has no name to make it from. "
+                "Give it again: --env module:Class, or env=... in Python."
+            )
+        return self.env
+
+    def initial_state(self) -> State:
+        return initial_state(self.interface.sizes, self.config, self.config.seed)
+
+    def load_state(self) -> State:
+        return load_checkpoint(self.folder / CHECKPOINT, self.initial_state())
+
+    def save_state(self, state: State) -> None:
+        save_checkpoint(self.folder / CHECKPOINT, state)
+
+    def transitions(self) -> Transitions:
+        return read_journal(self.folder / JOURNAL, self.interface.sizes)
+
+
+def new_folder(label: str) -> Path:
+    """An unused folder under runs/."""
+    runs = Path("runs")
+    with writing(runs):
+        runs.mkdir(exist_ok=True)
+        name = re.sub(r"[^\w.-]+", "-", label)[:80]
+        return Path(tempfile.mkdtemp(prefix=f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-", dir=runs))
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Be the folder's only writer. The system frees the lock however the process ends."""
+    if folder.is_file():
+        raise UsageError(f"{folder} is a file. A run needs a folder.")
+    lock = filelock.FileLock(folder / LOCK, blocking=False)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise UsageError(f"Another process is writing {folder}. Stop it, or wait for it to end.") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,30 @@
+"""Settings as TOML: a user's --config file, and a run's config.toml, which can serve as one."""
+
+import json
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from bellflow.config import Config
+from bellflow.errors import UsageError
+from bellflow.io.files import write_atomically
+
+
+def read_settings(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The settings, and the [run] table that describes a run rather than sets it."""
+    try:
+        settings = tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise UsageError(f"{path} is not TOML in UTF-8: {error}.") from error
+    return settings, settings.pop("run", {})
+
+
+def write_settings(path: Path, config: Config, run: dict[str, Any]) -> None:
+    # TOML has no null: arguments for the environment go as JSON, and unset settings as comments.
+    settings = config.model_dump(exclude_none=True) | {"env_kwargs": json.dumps(config.env_kwargs)}
+    unset = "".join(f"# {name} is not set\n" for name in Config.model_fields if name not in settings)
+    write_atomically(path, f"{tomli_w.dumps(settings)}{unset}\n{tomli_w.dumps({'run': run})}".encode())

@@ -1,0 +1,111 @@
+"""What the agent learns inside: any differentiable step from states and commands, and the learned one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+
+from bellflow.learning.model import ending_chances, member, predict_outcome
+from bellflow.learning.networks import Network, join
+from bellflow.learning.scaling import STATE_LIMIT, Scale
+from bellflow.types import Array
+
+Rule = Callable[[Array, Array, Array], Array]
+"""A user's function of batches of flat observations, actions and next observations, in the task's units."""
+
+
+class Imagined(NamedTuple):
+    """A batch of model steps. The value of each is reward + gamma * (survival * V(next_state) + end_value)."""
+
+    next_state: Array
+    reward: Array
+    survival: Array
+    end_value: Array
+    """The value after an ending, times its chance."""
+
+
+class Dynamics(Protocol):
+    """A JAX pytree that steps a batch. An exact system can stand in for the learned one."""
+
+    @property
+    def noise_size(self) -> int:
+        """Standard normal numbers that each row of a step uses."""
+
+    def step(self, state: Array, command: Array, noise: Array, pick: Array) -> Imagined:
+        """`pick` is one random index of an ensemble member."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class LearnedDynamics:
+    """The model on standardised states, with rewards in the agent's units."""
+
+    members: Network
+    ending: Network
+    endings_seen: Array
+    ending_values: Array
+    """The value after termination, and after a failed observation check."""
+    outcome_slope: Array
+    outcome_offset: Array
+    """Turn a standardised outcome into a change of state and the agent's reward."""
+    observation_scale: Scale
+    action_scale: Scale
+    reward_scale: Scale
+    """These three translate for the user's rules."""
+    reward_rule: Rule | None = field(metadata={"static": True})
+    termination_rule: Rule | None = field(metadata={"static": True})
+
+    @property
+    def noise_size(self) -> int:
+        return len(self.outcome_slope) - 1
+
+    def step(self, state: Array, command: Array, noise: Array, pick: Array) -> Imagined:
+        mean, std = predict_outcome(member(self.members, pick), join(state, command))
+        outcome = mean * self.outcome_slope + self.outcome_offset
+        # Without the stop, the policy could gain by steering towards or away from the model's own doubt.
+        scatter = jax.lax.stop_gradient(std * self.outcome_slope)[:, :-1] * noise
+        next_state = (state + outcome[:, :-1] + scatter).clip(-STATE_LIMIT, STATE_LIMIT)
+        reward = outcome[:, -1]
+        terminates, trips = ending_chances(self.ending, next_state, self.endings_seen).T
+
+        restore = self.observation_scale.restore
+        transition = restore(state), self.action_scale.restore(command), restore(next_state)
+        if self.reward_rule:
+            reward = self.reward_scale.standardise(self.reward_rule(*transition))
+        if self.termination_rule:
+            # The rule gives the answer but has no slope; the classifier, fitted to it, lends one.
+            terminates += jax.lax.stop_gradient(self.termination_rule(*transition) - terminates)
+
+        end_value = (1 - trips) * terminates * self.ending_values[0] + trips * self.ending_values[1]
+        return Imagined(next_state, reward, (1 - trips) * (1 - terminates), end_value)
+
+
+def reachable(previous: Array, max_change: Array) -> tuple[Array, Array]:
+    """Middle and half-width of the actions in [-1, 1] that a rate limit allows after `previous`.
+
+    Commands are spread over this range rather than clipped to it, so that they keep a density and a slope.
+    """
+    low, high = (previous - max_change).clip(-1, 1), (previous + max_change).clip(-1, 1)
+    return (low + high) / 2, (high - low) / 2
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class RateLimited:
+    """Dynamics under a limit on how fast actions change. The previous action ends the state."""
+
+    free: Dynamics
+    max_change: Array
+
+    @property
+    def noise_size(self) -> int:
+        return self.free.noise_size
+
+    def step(self, state: Array, command: Array, noise: Array, pick: Array) -> Imagined:
+        observed, previous = jnp.split(state, [state.shape[-1] - command.shape[-1]], axis=-1)
+        middle, half_width = reachable(previous, self.max_change)
+        action = middle + half_width * command
+        step = self.free.step(observed, action, noise, pick)
+        return step._replace(next_state=join(step.next_state, action))

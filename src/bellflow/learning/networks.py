@@ -1,0 +1,64 @@
+"""Small dense networks. The same forward pass runs on NumPy arrays and under JAX."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from bellflow.types import Array
+
+
+class Layer(NamedTuple):
+    weight: Array
+    bias: Array
+
+    def __call__(self, x: Array) -> Array:
+        return x @ self.weight + self.bias
+
+
+class Network(NamedTuple):
+    """Outputs are separate heads because slicing one output keeps XLA from vectorising what follows."""
+
+    hidden: tuple[Layer, ...]
+    heads: tuple[Layer, ...]
+
+
+def new_network(
+    rng: np.random.Generator, sizes: Sequence[int], head_sizes: Sequence[int], head_gain: float = 0.1
+) -> Network:
+    """`sizes` are those of the input and the hidden layers."""
+
+    def layer(inputs: int, outputs: int, gain: float) -> Layer:
+        weight = rng.normal(0, gain / np.sqrt(inputs), (inputs, outputs))
+        return Layer(weight.astype(np.float32), np.zeros(outputs, np.float32))
+
+    return Network(
+        hidden=tuple(layer(inputs, outputs, 1.0) for inputs, outputs in pairwise(sizes)),
+        heads=tuple(layer(sizes[-1], size, head_gain) for size in head_sizes),
+    )
+
+
+def forward(network: Network, x: Array, *, residual: bool = False, normalise: bool = False) -> list[Array]:
+    """Each head's output."""
+    xp = x.__array_namespace__()
+    for depth, layer in enumerate(network.hidden):
+        y = layer(x)
+        if normalise:
+            y = y / xp.sqrt(xp.mean(y * y, axis=-1, keepdims=True) + 1e-5)
+        y = y * soft_step(y)
+        x = x + y if residual and depth else y
+    return [head(x) for head in network.heads]
+
+
+def soft_step(x: Array) -> Array:
+    """Rises from 0 to 1 with the logistic function's slope at 0, but needs no exponential."""
+    return 0.5 + 0.5 * x / x.__array_namespace__().sqrt(x * x + 4)
+
+
+def sigmoid(x: Array) -> Array:
+    return 0.5 + 0.5 * x.__array_namespace__().tanh(x / 2)
+
+
+def join(*parts: Array) -> Array:
+    return parts[0].__array_namespace__().concat(parts, axis=-1)

@@ -1,0 +1,54 @@
+"""Everything a run has learned. It is immutable, so a failed round leaves the last good one whole."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bellflow.config import Recipe
+from bellflow.learning.improvement import PARTICLE_BATCHES, ActorCritic, new_actor_critic
+from bellflow.learning.model import Model, new_model
+from bellflow.learning.policy import Policy
+from bellflow.learning.scaling import Statistics
+from bellflow.types import Array, Phase
+
+
+class Sizes(NamedTuple):
+    observation: int
+    action: int
+    memory: int
+
+
+class State(NamedTuple):
+    rounds: Array
+    statistics: Statistics
+    model: Model
+    agent: ActorCritic
+    particles: Array
+    """[batch, row, state], standardised by `statistics`."""
+    policy: Policy
+    """Collects the next data."""
+    averaged_policy: Policy
+    """What the user gets."""
+    data_policy: Policy
+    """Collected the latest data: the centre of the KL ball."""
+    data_round: Array
+    """The round in which that data arrived."""
+
+
+def initial_state(sizes: Sizes, recipe: Recipe, seed: int) -> State:
+    rng = Phase.WEIGHTS.rng(seed)
+    state_size = sizes.observation + sizes.memory
+    statistics = Statistics.empty(sizes.observation)
+    agent = new_actor_critic(rng, state_size, sizes.action, recipe.agent_width)
+    policy = Policy(agent.actor.weights, statistics.observation.scale())
+    return State(
+        rounds=np.int64(0),
+        statistics=statistics,
+        model=new_model(rng, sizes.observation, sizes.action, recipe),
+        agent=agent,
+        particles=np.zeros((PARTICLE_BATCHES, recipe.batch_size, state_size), np.float32),
+        policy=policy,
+        averaged_policy=policy,
+        data_policy=policy,
+        data_round=np.int64(0),
+    )

@@ -1,0 +1,132 @@
+"""Real data from an environment: acting, storing, and knowing when learning may happen."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bellflow.config import Config
+from bellflow.errors import UsageError
+from bellflow.io.journal import Journal, ends_episode
+from bellflow.io.rig import Rig, blamed_on
+from bellflow.learning.state import State
+from bellflow.messages import notify
+from bellflow.types import Actor, Array, Observation, Phase, Transitions
+
+_LONG_EPISODE = 2_000
+
+
+class Collector:
+    """A simulator pauses after every round's steps. Hardware pauses only between episodes."""
+
+    def __init__(
+        self, rig: Rig, journal: Journal, config: Config, controller: Callable[[Observation], Array] | None
+    ) -> None:
+        self._rig, self._journal, self._config, self._controller = rig, journal, config, controller
+        self._observations, self._actions = rig.interface
+        self._warmup_steps = config.warmup_steps or 0
+        self._episode = int(journal.transitions["episode"][-1]) if len(journal) else -1
+        self._in_episode = False
+        self._may_replay = not rig.is_hardware and len(journal) > 0 and not ends_episode(journal.transitions[-1])
+
+    def data_for(self, round_index: int) -> Transitions | None:
+        due = self._warmup_steps + round_index * self._config.round_steps
+        if len(self._journal) < due:
+            return None
+        # A simulator's round sees just what it first saw, even when it is learned again after a crash.
+        return self._journal.transitions if self._rig.is_hardware else self._journal.transitions[:due]
+
+    def collect(self, state: State) -> bool:
+        if len(self._journal) >= self._config.steps:
+            return False
+        if self._may_replay:
+            self._may_replay, self._in_episode = False, self._replay_open_episode()
+        self._step(state)
+        while not self._at_pause():
+            self._step(state)
+        if len(self._journal) == self._config.steps:
+            self._rig.rest()  # the last rounds may take minutes
+        self._journal.sync()
+        return True
+
+    def _at_pause(self) -> bool:
+        steps, config = len(self._journal), self._config
+        if steps == config.steps:
+            return True
+        if self._rig.is_hardware:
+            return not self._in_episode
+        round_ends = (steps - self._warmup_steps) % config.round_steps == 0
+        return round_ends or (config.eval_every is not None and steps % config.eval_every == 0)
+
+    def _step(self, state: State) -> None:
+        rig, when = self._rig, f"step {len(self._journal) + 1}"
+        self._journal.reserve()
+        if not self._in_episode:
+            self._episode += 1
+            self._reset(when)
+        before = {"step": rig.episode_step, "observation": rig.observation, "previous_action": rig.previous_action}
+        choice = self._choose(state, when)
+        with rig.interrupts.held():
+            outcome = rig.step(choice["action"], when)
+            unsafe = False
+            try:
+                unsafe = not rig.is_safe(when)
+            finally:  # the step happened, whatever the user's check does
+                self._journal.append(
+                    episode=self._episode,
+                    unsafe=unsafe,
+                    has_reward=True,
+                    has_next_observation=True,
+                    **before | choice | outcome._asdict(),
+                )
+        self._in_episode = not (outcome.terminated or outcome.truncated or unsafe)
+        if not self._in_episode:
+            rig.end_episode()
+        elif rig.is_hardware and rig.episode_step == _LONG_EPISODE and not rig.max_episode_steps:
+            notify(
+                f"This episode has lasted {_LONG_EPISODE:,} steps, and on hardware learning waits for its end. "
+                "If the task never ends by itself, set --max-episode-steps, or --simulator if it is one."
+            )
+
+    def _reset(self, when: str) -> None:
+        self._rig.reset(int(Phase.RESET.rng(self._config.seed, self._episode).integers(2**31)), when)
+
+    def _choose(self, state: State, when: str) -> dict[str, Any]:
+        """The next action, and the journal's account of how it was chosen."""
+        observation, previous = self._rig.observation, self._rig.previous_action
+        rng = Phase.ACT.rng(self._config.seed, len(self._journal))
+        if state.rounds:
+            law = state.policy(observation, self._actions.memory(previous))
+            noise = rng.standard_normal(self._actions.size, np.float32)
+            return {
+                "actor": Actor.POLICY,
+                "action": self._actions.from_command(law.sample(noise)[0], previous),
+                "policy_round": state.rounds,
+                "policy_mean": law.mean,
+                "policy_log_std": law.log_std,
+                "noise": noise,
+            }
+        if self._controller is None:
+            command = rng.uniform(-1, 1, self._actions.size)
+            return {"actor": Actor.RANDOM, "action": self._actions.from_command(command, previous)}
+        with blamed_on(f"The controller, at {when},"):
+            action = self._actions.flatten(self._controller(self._observations.unflatten(observation)))
+            if action.ndim > 1:
+                raise UsageError(f"it gave a batch of {len(action)} actions, not one.")
+        return {"actor": Actor.CONTROLLER, "action": self._actions.constrain(action, previous)}
+
+    def _replay_open_episode(self) -> bool:
+        """Bring a simulator back to where it stopped. False if it does not repeat itself."""
+        stored = self._journal.transitions
+        episode = stored[np.searchsorted(stored["episode"], self._episode) :]
+        notify(f"Replaying the {len(episode):,} steps of the open episode to restore the simulator.")
+        self._reset("the replay")
+        for row in episode:
+            if not np.array_equal(self._rig.observation, row["observation"]):
+                break
+            self._rig.step(row["action"], f"step {row['step'] + 1} of the replay")
+        else:
+            if np.array_equal(self._rig.observation, episode[-1]["next_observation"]):
+                return True
+        notify("The simulator does not repeat itself from a seed, so the run goes on from a fresh episode.")
+        return False

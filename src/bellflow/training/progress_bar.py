@@ -1,0 +1,44 @@
+"""Training's progress on stderr: a bar in a terminal, a line for each tenth elsewhere."""
+
+from typing import Self
+
+from rich import progress
+
+from bellflow.io.metrics import Row
+from bellflow.messages import console, notify
+
+
+class ProgressBar:
+    def __init__(self, total: int, *, shown: bool) -> None:
+        self._total, self._prints_lines = total, shown and not console.is_terminal
+        self._returns: dict[str, float] = {}
+        self._tenths = 0
+        self._bar = progress.Progress(
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.description}"),
+            console=console,
+            auto_refresh=False,  # a drawing thread would make a control loop jitter
+            redirect_stdout=False,
+            disable=not (shown and console.is_terminal),
+        )
+        self._task = self._bar.add_task("warming up", total=total)
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.stop()
+
+    def show(self, row: Row) -> None:
+        self._returns |= {name: row[name] for name in ("episode_return", "eval_return") if name in row}
+        parts = [f"round {row['round']}" if row["round"] else "warming up"]
+        parts += [f"{name.replace('_', ' ')} {value:.5g}" for name, value in self._returns.items()]
+        status = ", ".join(parts)
+        self._bar.update(self._task, completed=row["steps"], description=status, refresh=True)
+        tenths = 10 * row["steps"] // self._total
+        if self._prints_lines and (tenths > self._tenths or "eval_return" in row):
+            self._tenths = tenths
+            notify(f"{row['steps']:,}/{self._total:,} steps, {row['seconds']:.0f} s, {status}")

@@ -1,0 +1,48 @@
+"""Vocabulary shared by all layers."""
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy or JAX array. Much of the code serves both, so that acting needs no compilation."""
+
+Observation: TypeAlias = Any
+"""An observation as the environment gives it: an array, or dicts and tuples of arrays."""
+
+Transitions: TypeAlias = np.ndarray
+"""Real transitions, one record each, with the fields of `bellflow.io.journal.record_dtype`."""
+
+
+class UserFunctions(NamedTuple):
+    """The user's code that a run calls. Each field is described under the setting of the same name."""
+
+    reward_fn: Callable[[Observation, Array, Observation], Array] | None = None
+    termination_fn: Callable[[Observation, Array, Observation], Array] | None = None
+    controller: Callable[[Observation], Array] | None = None
+    observation_check: Callable[[Observation], bool] | None = None
+
+
+class Actor(IntEnum):
+    """What chose a real action."""
+
+    RANDOM = 0
+    CONTROLLER = 1
+    POLICY = 2
+
+
+class Phase(IntEnum):
+    """The uses of randomness. Each has its own stream, so that none can shift another."""
+
+    WEIGHTS = 0
+    RESET = 1
+    ACT = 2
+    FIT = 3
+    IMPROVE = 4
+    CLONE = 5
+
+    def rng(self, seed: int, index: int = 0) -> np.random.Generator:
+        """The generator of one round, episode or step. Nothing carries over, so nothing needs saving."""
+        return np.random.default_rng([self.value, index, seed])
