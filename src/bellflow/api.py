@@ -7,8 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bellflow.config import parse_config, unknown_name
-from bellflow.errors import UsageError
+from bellflow.config import parse_config
+from bellflow.errors import UsageError, unknown_name
 from bellflow.messages import notify
 from bellflow.types import UserFunctions
 

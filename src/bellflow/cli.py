@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
@@ -10,8 +11,8 @@ from importlib.metadata import version
 from typing import Any, NoReturn
 
 from bellflow import api
-from bellflow.config import PER_ACTION_SETTINGS, Config, Recipe, unknown_name
-from bellflow.errors import BellflowError, UsageError
+from bellflow.config import PER_ACTION_SETTINGS, Config, Recipe
+from bellflow.errors import BellflowError, UsageError, unknown_name
 from bellflow.messages import notify
 
 _ENV_HELP = "a Gymnasium id, module:Id or module:Class; the module may lie in the current folder"
@@ -22,6 +23,7 @@ class _Parser(argparse.ArgumentParser):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # argparse would take -1e3 for a flag
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         parsed, extras = super().parse_known_args(args, namespace)

@@ -1,15 +1,14 @@
 """Settings: their defaults, limits and meanings. Each is a flag, a TOML key and a keyword argument."""
 
-import difflib
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from bellflow.errors import UsageError
+from bellflow.errors import UsageError, unknown_name
 
 MAX_STEPS = 10_000_000
 MAX_ROWS_PER_ROUND = 500_000
@@ -27,7 +26,11 @@ class Recipe(BaseModel):
     """The settings that shape learning. Runs with equal recipes and spaces share compiled code."""
 
     model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, protected_namespaces=()
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        protected_namespaces=(),
     )
 
     gamma: float = Field(0.995, gt=0, lt=1)
@@ -141,11 +144,6 @@ def parse_config(settings: Mapping[str, Any]) -> Config:
         reason = problem["msg"].removeprefix("Value error, ")
         setting = f"{problem['loc'][0]} = {problem['input']!r}: " if problem["loc"] else ""
         raise UsageError(f"Bad setting: {setting}{reason}.") from None
-
-
-def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
-    (nearest,) = difflib.get_close_matches(name.lower(), list(known), n=1, cutoff=0)
-    return UsageError(f"Unknown {kind} {name!r}. Did you mean {nearest!r}?")
 
 
 def default_warmup(observation_size: int, action_size: int) -> int:

@@ -1,6 +1,8 @@
 """The errors Bellflow raises on purpose. Each message names the cause and the cure."""
 
+import difflib
 import traceback
+from collections.abc import Iterable
 
 
 class BellflowError(Exception):
@@ -15,6 +17,10 @@ class UsageError(BellflowError, ValueError):
     exit_status = 2
 
 
+class HypothesisError(UsageError):
+    """A statement was evaluated where it does not hold."""
+
+
 class EnvironmentFailure(BellflowError):
     """The environment, or a user's function beside it, raised or returned something unusable."""
 
@@ -27,6 +33,15 @@ class StorageError(BellflowError):
 
 class LearningDiverged(BellflowError):
     """A loss or weight stopped being finite."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    (nearest,) = difflib.get_close_matches(name.lower(), list(known), n=1, cutoff=0)
+    return UsageError(f"Unknown {kind} {name!r}. Did you mean {nearest!r}?")
+
+
+def missing_extra(what: str, extra: str) -> UsageError:
+    return UsageError(f"{what} needs an optional package. In Bellflow's folder, run: pip install '.[{extra}]'")
 
 
 def describe(error: BaseException) -> str:

@@ -10,11 +10,10 @@ from typing import Any
 
 import gymnasium
 
-from bellflow.errors import UsageError, describe
+from bellflow.errors import UsageError, describe, missing_extra
 from bellflow.io.user_code import import_module
 
 _SIMULATOR_MODULES = ("gymnasium.envs.", "shimmy.dm_control", "bellflow.")
-_EXTRA_HINT = 'Install it from Bellflow\'s folder with: pip install ".[{}]"'
 OLD_API_CURE = (
     "Follow the Gymnasium API: reset(seed=None, options=None) returns (observation, info), and step(action) "
     "returns (observation, reward, terminated, truncated, info)."
@@ -75,8 +74,9 @@ def _make(env: Any, kwargs: Mapping[str, Any]) -> Any:
     try:
         return maker(**kwargs)
     except gymnasium.error.DependencyNotInstalled as error:
-        cure = f"It needs MuJoCo. {_EXTRA_HINT.format('mujoco')}" if "mujoco" in str(error).lower() else error
-        raise UsageError(f"Cannot make the environment {env!r}. {cure}") from error
+        if "mujoco" in str(error).lower():
+            raise missing_extra(env, "mujoco") from error
+        raise UsageError(f"Cannot make the environment {env!r}: {error}") from error
     except gymnasium.error.UnregisteredEnv as error:
         raise UsageError(f"{error} For your own environment, write module:Id or module:Class.") from error
     except Exception as error:
@@ -92,7 +92,7 @@ def _maker(name: str) -> Any:
             import dm_control  # noqa: F401
             import shimmy  # noqa: F401
         except ImportError as error:
-            raise UsageError(f"{name} needs DeepMind Control. {_EXTRA_HINT.format('all')}") from error
+            raise missing_extra(name, "all") from error
     # Bellflow makes its own checks, and names the step at which one fails.
     return lambda **kwargs: gymnasium.make(env_id, **{"disable_env_checker": True, **kwargs})
 

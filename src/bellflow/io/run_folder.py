@@ -76,7 +76,10 @@ class Run:
 
     def save_config(self) -> None:
         versions = {name: version(name) for name in ("bellflow", "jax", "numpy", "gymnasium")}
-        about = {"format_version": FORMAT_VERSION, "versions": versions | {"python": platform.python_version()}}
+        about = {
+            "format_version": FORMAT_VERSION,
+            "versions": versions | {"python": platform.python_version()},
+        }
         write_settings(self.folder / CONFIG, self.config, about | ({"env": self.env} if self.env else {}))
 
     def env_name(self) -> str:

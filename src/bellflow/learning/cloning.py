@@ -27,4 +27,4 @@ def clone(actor: Trainable[Network], states: Array, commands: Array, recipe: Rec
         return descend(actor, jax.grad(loss)(actor.weights, *batch), _LEARNING_RATE), None
 
     batches = tuple(rows.reshape(-1, recipe.batch_size, rows.shape[-1]) for rows in (states, commands))
-    return jax.lax.scan(update, actor, batches)[0]  # type: ignore[arg-type]
+    return jax.lax.scan(update, actor, batches)[0]

@@ -4,18 +4,18 @@ From branched states, one rollout gives the critics their target, the actor its 
 particles their next step.
 """
 
+from operator import itemgetter
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from bellflow.config import Recipe
 from bellflow.learning.branching import flow
 from bellflow.learning.dynamics import Dynamics, Imagined
 from bellflow.learning.networks import Network, forward, join, new_network
-from bellflow.learning.optimiser import Trainable, compiled, descend, trainable
+from bellflow.learning.optimiser import Trainable, blend, clip_norm, compiled, descend, trainable
 from bellflow.learning.policy import distribution, new_actor
 from bellflow.types import Array
 
@@ -108,24 +108,23 @@ def _actor_loss(
 ) -> tuple[Array, _Rollout]:
     """Minus the soft return of a rollout from `state`, with the critics valuing what follows it."""
     temperature = jnp.exp(agent.log_temperature.weights)
-    path = []
     action_noise, model_noise, picks = noise
-    command, log_density = distribution(actor, state).sample(action_noise[0])
-    first_command, first_log_density = command, log_density
-    for time, pick in enumerate(picks):
-        step = dynamics.step(state, command, model_noise[time], pick)
-        state = step.next_state
-        command, log_density = distribution(actor, state).sample(action_noise[time + 1])
-        path.append((step, log_density))
 
-    hopeful = values(agent.critics.weights, state, command).mean(0)
-    cautious = values(agent.target_critics, *jax.lax.stop_gradient((state, command))).min(0)
-    returns = jnp.stack([hopeful, cautious]).clip(*value_range)
-    for step, log_density in reversed(path):
+    def advance(state: Array, noise: tuple[Array, Array, Array]) -> tuple[Array, tuple[Array, Array, Imagined]]:
+        command, log_density = distribution(actor, state).sample(noise[0])
+        step = dynamics.step(state, command, *noise[1:])
+        return step.next_state, (command, log_density, step)
+
+    state, (commands, log_densities, steps) = jax.lax.scan(advance, state, (action_noise[1:], model_noise, picks))
+    command, log_density = distribution(actor, state).sample(action_noise[0])
+    final_values = values(agent.target_critics, state, command).clip(*value_range)
+    returns = jnp.stack([final_values.mean(0), final_values.min(0)])  # for the actor; for the critics
+    for time in reversed(range(len(picks))):
+        step = jax.tree.map(itemgetter(time), steps)
         returns = step.reward + gamma * (step.survival * (returns - temperature * log_density) + step.end_value)
+        log_density = log_densities[time]
     objective, target = returns
-    rollout = _Rollout(first_command, first_log_density, path[0][0], target)
-    return (temperature * first_log_density - objective).mean(), rollout
+    return (temperature * log_density - objective).mean(), _Rollout(commands[0], log_density, step, target)
 
 
 @compiled
@@ -159,14 +158,13 @@ def improve(
         gradient, rollout = jax.grad(_actor_loss, has_aux=True)(
             agent.actor.weights, agent, dynamics, state, noise_from(draws), value_range, recipe.gamma
         )
-        shrink = jnp.minimum(1, _MAX_GRADIENT_NORM / optax.tree.norm(gradient))
-        actor = descend(agent.actor, optax.tree.scale(shrink, gradient), recipe.actor_learning_rate)
+        actor = descend(agent.actor, clip_norm(gradient, _MAX_GRADIENT_NORM), recipe.actor_learning_rate)
 
         critic_loss, gradient = jax.value_and_grad(
             lambda critics: ((values(critics, state, rollout.command) - rollout.target) ** 2).mean()
         )(agent.critics.weights)
         critics = descend(agent.critics, gradient, recipe.critic_learning_rate)
-        targets = optax.incremental_update(critics.weights, agent.target_critics, _TARGET_RATE)
+        targets = blend(agent.target_critics, critics.weights, _TARGET_RATE)
 
         entropy = -rollout.log_density.mean() / action_size
         log_temperature = descend(

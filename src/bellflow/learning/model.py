@@ -5,7 +5,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from bellflow.config import Recipe
 from bellflow.learning.networks import Network, forward, join, new_network, sigmoid, soft_step
@@ -114,7 +113,7 @@ def fit_model(model: Model, batches: Batches, recipe: Recipe) -> tuple[Model, Ar
     def update_ending(ending: Trainable[Network], batch: Batches) -> tuple[Trainable[Network], None]:
         def loss(weights: Network) -> Array:
             logits = _ending_logits(weights, batch.next_state)
-            return optax.sigmoid_binary_cross_entropy(logits, batch.endings).mean()
+            return (jax.nn.softplus(logits) - batch.endings * logits).mean()  # cross-entropy
 
         return descend(ending, jax.grad(loss)(ending.weights), _ENDING_LEARNING_RATE), None
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from bellflow.types import Array
@@ -41,19 +42,38 @@ def new_network(
 
 def forward(network: Network, x: Array, *, residual: bool = False, normalise: bool = False) -> list[Array]:
     """Each head's output."""
-    xp = x.__array_namespace__()
     for depth, layer in enumerate(network.hidden):
         y = layer(x)
         if normalise:
-            y = y / xp.sqrt(xp.mean(y * y, axis=-1, keepdims=True) + 1e-5)
-        y = y * soft_step(y)
+            # XLA does this mean several times faster as a product than as a reduction.
+            mean_square = (y * y) @ np.full(y.shape[-1], 1 / y.shape[-1], np.float32)
+            y = y * _rsqrt(mean_square + 1e-5)[..., None]
+        y = _activate(y) if isinstance(y, np.ndarray) else _traced_activate(y)
         x = x + y if residual and depth else y
     return [head(x) for head in network.heads]
 
 
+def _rsqrt(x: Array) -> Array:
+    return 1 / np.sqrt(x) if isinstance(x, np.ndarray | np.generic) else jax.lax.rsqrt(x)
+
+
+def _activate(x: Array) -> Array:
+    """Like SiLU, at a third of the cost."""
+    return x * soft_step(x)
+
+
+def _activation_slope(x: Array) -> Array:
+    root = _rsqrt(x * x + 4)
+    return 0.5 + x * root * (0.5 + 2 * root * root)
+
+
+_traced_activate = jax.custom_jvp(_activate)
+_traced_activate.defjvps(lambda tangent, _, x: tangent * _activation_slope(x))
+
+
 def soft_step(x: Array) -> Array:
     """Rises from 0 to 1 with the logistic function's slope at 0, but needs no exponential."""
-    return 0.5 + 0.5 * x / x.__array_namespace__().sqrt(x * x + 4)
+    return 0.5 + 0.5 * x * _rsqrt(x * x + 4)
 
 
 def sigmoid(x: Array) -> Array:

@@ -4,20 +4,18 @@ from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-import optax
 
 from bellflow.types import Array
 
 Weights = TypeVar("Weights")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_ADAM = optax.scale_by_adam()
+_MOMENTUM_DECAY, _VARIANCE_DECAY = 0.9, 0.999
 
 
 class Trainable(NamedTuple, Generic[Weights]):
-    """The optimiser's fields are named here, not by Optax, because they are keys in the checkpoint."""
-
     weights: Weights
     updates: Array
     momentum: Weights
@@ -32,11 +30,28 @@ def trainable(weights: Weights) -> Trainable[Weights]:
 def descend(
     current: Trainable[Weights], gradient: Weights, rate: Array, weight_decay: float = 0.0
 ) -> Trainable[Weights]:
-    """One step of AdamW."""
-    weights, *moments = current
-    direction, adam = _ADAM.update(gradient, optax.ScaleByAdamState(*moments))
-    weights = jax.tree.map(lambda w, d: w * (1 - rate * weight_decay) - rate * d, weights, direction)
-    return Trainable(weights, adam.count, adam.mu, adam.nu)
+    """One step of AdamW, in a form that compiles to three passes over the weights; Optax's takes five."""
+    updates = current.updates + 1
+    momentum = blend(current.momentum, gradient, 1 - _MOMENTUM_DECAY)
+    variance = blend(current.variance, jax.tree.map(lambda g: g * g, gradient), 1 - _VARIANCE_DECAY)
+    step = rate * jnp.sqrt(1 - _VARIANCE_DECAY**updates) / (1 - _MOMENTUM_DECAY**updates)
+    weights = jax.tree.map(
+        lambda w, m, v: w * (1 - rate * weight_decay) - step * m * jax.lax.rsqrt(v + 1e-16),
+        current.weights,
+        momentum,
+        variance,
+    )
+    return Trainable(weights, updates, momentum, variance)
+
+
+def blend(start: Weights, end: Weights, fraction: float) -> Weights:
+    """The point `fraction` of the way from `start` to `end`."""
+    return jax.tree.map(lambda a, b: (1 - fraction) * a + fraction * b, start, end)
+
+
+def clip_norm(gradient: Weights, limit: float) -> Weights:
+    norm = jnp.sqrt(sum((leaf * leaf).sum() for leaf in jax.tree.leaves(gradient)))
+    return jax.tree.map(lambda leaf: leaf * jnp.minimum(1, limit / norm), gradient)
 
 
 def compiled(function: Function) -> Function:

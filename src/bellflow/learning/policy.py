@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from bellflow.learning.networks import Network, forward, join, new_network
@@ -58,6 +57,3 @@ class Policy(NamedTuple):
 
     def __call__(self, observation: Array, memory: Array) -> Gaussian:
         return distribution(self.actor, agent_state(self.scale, observation, memory))
-
-    def towards(self, other: "Policy", fraction: float) -> "Policy":
-        return jax.tree.map(lambda start, end: (1 - fraction) * start + fraction * end, self, other)

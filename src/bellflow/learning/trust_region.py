@@ -1,5 +1,6 @@
 """The ball round the data policy, inside which the model can be expected to hold."""
 
+from bellflow.learning.optimiser import blend
 from bellflow.learning.policy import Policy
 from bellflow.types import Array
 
@@ -24,7 +25,7 @@ def project(
     best, inside, outside = (data_policy, 0.0), 0.0, 1.0
     for _ in range(_BISECTIONS):
         fraction = (inside + outside) / 2
-        candidate = data_policy.towards(proposal, fraction)
+        candidate = blend(data_policy, proposal, fraction)
         if (found := distance(candidate)) <= radius:
             best, inside = (candidate, found), fraction
         else:

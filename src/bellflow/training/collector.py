@@ -64,7 +64,11 @@ class Collector:
         if not self._in_episode:
             self._episode += 1
             self._reset(when)
-        before = {"step": rig.episode_step, "observation": rig.observation, "previous_action": rig.previous_action}
+        before = {
+            "step": rig.episode_step,
+            "observation": rig.observation,
+            "previous_action": rig.previous_action,
+        }
         choice = self._choose(state, when)
         with rig.interrupts.held():
             outcome = rig.step(choice["action"], when)

@@ -16,7 +16,7 @@ from bellflow.learning.cloning import clone
 from bellflow.learning.dynamics import Dynamics, LearnedDynamics, RateLimited
 from bellflow.learning.improvement import draw, improve
 from bellflow.learning.model import ensemble_means, fit_model, to_batches
-from bellflow.learning.optimiser import trainable
+from bellflow.learning.optimiser import blend, trainable
 from bellflow.learning.policy import Policy, agent_state
 from bellflow.learning.scaling import Scale, Steps
 from bellflow.learning.state import State
@@ -99,7 +99,7 @@ class Learner:
             agent=agent._replace(actor=agent.actor._replace(weights=policy.actor)),
             particles=particles,
             policy=policy,
-            averaged_policy=state.averaged_policy.towards(policy, weight),
+            averaged_policy=blend(state.averaged_policy, policy, weight),
         )
         return state, {name: float(value) for name, value in diagnostics._asdict().items()} | {"kl": kl}
 

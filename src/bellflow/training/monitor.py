@@ -49,13 +49,19 @@ class Monitor:
     ) -> None:
         self.state = state
         """The latest state that finished a round."""
-        self._run, self._journal, self._eval_rig, self._callback, self._bar = run, journal, eval_rig, callback, bar
+        self._run, self._journal, self._eval_rig, self._callback, self._bar = (
+            run,
+            journal,
+            eval_rig,
+            callback,
+            bar,
+        )
         self._saved, self._saved_at = state, time.perf_counter()
 
         rows = recover_metrics(run.folder / METRICS)
         evaluations = [row for row in rows if "eval_return" in row]
         last_row = rows[-1] if rows else {"steps": 0, "round": 0, "seconds": 0.0}
-        self._logged = last_row["steps"], last_row["round"]
+        self._logged = int(last_row["steps"]), int(last_row["round"])
         self._clock_zero = started - last_row["seconds"]
         self._evaluated_at = evaluations[-1]["steps"] if evaluations else 0
         self._eval_steps = evaluations[-1]["eval_steps"] if evaluations else 0

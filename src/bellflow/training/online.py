@@ -83,7 +83,7 @@ def _settle(config: Config, given: Any, env: Any, interface: Interface) -> tuple
     """Fix the settings that depend on the environment, and find the name that makes it again."""
     name, kwargs = given, config.env_kwargs
     if not isinstance(given, str):
-        name, kwargs = environments.is_instance(given) and environments.registration(env) or (None, kwargs)
+        name, kwargs = (environments.is_instance(given) and environments.registration(env)) or (None, kwargs)
     limits = [limit for limit in (config.max_episode_steps, environments.time_limit(env)) if limit]
     settled = {
         "env_kwargs": kwargs,

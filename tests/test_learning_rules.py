@@ -1,0 +1,80 @@
+"""The pure pieces of learning, against independent formulas."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+from bellflow.learning.networks import forward, new_network
+from bellflow.learning.optimiser import descend, trainable
+from bellflow.learning.policy import Gaussian, Policy, new_actor
+from bellflow.learning.scaling import Moments
+from bellflow.learning.trust_region import project
+
+seeds = pytest.mark.parametrize("seed", range(5))
+
+
+@seeds
+def test_running_moments_equal_those_of_all_the_rows(seed):
+    rng = np.random.default_rng(seed)
+    rows = rng.normal(size=(200, 4)) * [1e-9, 1, 1e9, 0] + [0, 1e8, 0, 0.1]
+    moments = Moments.empty(4)
+    for chunk in np.split(rows, np.sort(rng.integers(200, size=6))):
+        moments = moments.including(chunk)
+    np.testing.assert_allclose(moments.scale().std[:3], rows.std(0)[:3], rtol=1e-6)
+    assert moments.scale().gain[3] == 0
+
+
+@seeds
+def test_the_commands_density_follows_the_change_of_variables(seed):
+    mean, log_std, noise = np.random.default_rng(seed).normal(0, 0.7, (3, 4))
+    command, log_density = Gaussian(mean, log_std).sample(noise)
+    expected = stats.norm.logpdf(np.arctanh(command), mean, np.exp(log_std)) - np.log(1 - command**2)
+    assert log_density == pytest.approx(expected.sum())
+
+
+def test_the_density_is_finite_at_the_bounds():
+    log_density, slope = jax.value_and_grad(lambda mean: Gaussian(mean, 0 * mean).sample(0 * mean)[1])(
+        jnp.array([50.0])
+    )
+    assert log_density == pytest.approx(100 - np.log(4 * np.sqrt(2 * np.pi)))
+    assert slope == pytest.approx(2)
+
+
+def test_kl_matches_quadrature():
+    first, second = stats.norm(0.3, 0.5), stats.norm(-0.2, 1.5)
+    expected = first.expect(lambda x: first.logpdf(x) - second.logpdf(x))
+    assert Gaussian(0.3, np.log(0.5)).kl(Gaussian(-0.2, np.log(1.5))) == pytest.approx(expected)
+
+
+@seeds
+def test_jax_agrees_with_numpy_in_value_and_slope(seed):
+    rng = np.random.default_rng(seed)
+    network, x, direction = new_network(rng, [3, 8, 8], [1], 1.0), rng.normal(size=3), rng.normal(size=3)
+
+    def output(x):
+        return forward(network, x, residual=True, normalise=True)[0].sum()
+
+    value, slope = jax.jvp(output, [jnp.asarray(x)], [jnp.asarray(direction)])
+    assert value == pytest.approx(output(x), abs=1e-5)
+    assert slope == pytest.approx((output(x + 1e-6 * direction) - output(x - 1e-6 * direction)) / 2e-6, abs=1e-4)
+
+
+def test_adam_takes_its_textbook_steps():
+    state = descend(trainable(jnp.array(1.0)), jnp.array(5.0), 0.1, weight_decay=0.5)
+    assert state.weights == pytest.approx(1 - 0.05 - 0.1, rel=1e-4)
+    direction = (0.09 * 5 - 0.1) / 0.19 / np.sqrt((0.000999 * 25 + 0.001) / 0.001999)
+    assert descend(state, jnp.array(-1.0), 0.1).weights == pytest.approx(0.85 - 0.1 * direction, rel=1e-4)
+
+
+@seeds
+def test_projection_ends_just_inside_the_ball(seed):
+    rng = np.random.default_rng(seed)
+    observations, no_memory = rng.normal(size=(64, 3)), np.zeros((64, 0))
+    centre = Policy(new_actor(rng, 3, 2, 8), Moments.empty(3).including(observations).scale())
+    far = Policy(new_network(rng, [3, 8, 8], [2, 2], 1.0), Moments.empty(3).including(2 * observations).scale())
+    policy, distance = project(far, centre, observations, no_memory, 0.02)
+    assert distance == pytest.approx(centre(observations, no_memory).kl(policy(observations, no_memory)).mean())
+    assert 0.016 < distance <= 0.02
+    assert project(far, centre, observations, no_memory, 1e9)[0] is far
