@@ -44,6 +44,17 @@ def test_resuming_starts_a_fresh_episode_and_replays_nothing():
     assert (rows["actor"][130:] == Actor.POLICY).all()
 
 
+def test_a_simulators_run_carried_to_another_class_takes_it_for_hardware():
+    class Bench(Slider):
+        pass
+
+    bellflow.train(Slider(), steps=110, out="run", simulator=True, **QUICK)
+    audited, resumed = Bench(), Bench()
+    bellflow.audit("run", env=audited, episodes=2)
+    bellflow.resume("run", env=resumed, steps=115)
+    assert audited.events.count("reset") == 2 and resumed.events == ["reset"] + ["step"] * 5
+
+
 def test_no_second_instance_is_made_of_hardware():
     with pytest.raises(UsageError, match="eval_env"):
         bellflow.train(Slider(), eval_every=10)

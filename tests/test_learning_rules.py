@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from bellflow.config import Recipe
 from bellflow.learning.networks import forward, new_network
 from bellflow.learning.optimiser import descend, trainable
 from bellflow.learning.policy import Gaussian, Policy, new_actor
@@ -72,9 +73,11 @@ def test_adam_takes_its_textbook_steps():
 def test_projection_ends_just_inside_the_ball(seed):
     rng = np.random.default_rng(seed)
     observations, no_memory = rng.normal(size=(64, 3)), np.zeros((64, 0))
-    centre = Policy(new_actor(rng, 3, 2, 8), Moments.empty(3).including(observations).scale())
+    centre = Policy(new_actor(rng, 3, 2, Recipe(agent_width=8)), Moments.empty(3).including(observations).scale())
     far = Policy(new_network(rng, [3, 8, 8], [2, 2], 1.0), Moments.empty(3).including(2 * observations).scale())
-    policy, distance = project(far, centre, observations, no_memory, 0.02)
-    assert distance == pytest.approx(centre(observations, no_memory).kl(policy(observations, no_memory)).mean())
+    policy, distance = project(far, centre, centre(observations, no_memory), observations, no_memory, 0.02)
+    assert distance == pytest.approx(
+        centre(observations, no_memory).kl(policy(observations, no_memory)).sum(-1).mean()
+    )
     assert 0.016 < distance <= 0.02
-    assert project(far, centre, observations, no_memory, 1e9)[0] is far
+    assert project(far, centre, centre(observations, no_memory), observations, no_memory, 1e9)[0] is far

@@ -68,7 +68,7 @@ def test_resume_after_a_signal(unbroken, name):
 def test_resume_after_a_crash_of_the_environment():
     with pytest.raises(EnvironmentFailure):
         train(Faulty(lambda *_: 1 / 0))
-    bellflow.resume("run", env=Slider())
+    bellflow.resume("run", env=Slider(), simulator=True)
     train(Slider(), out="unbroken")
     assert stored("run") == stored("unbroken")
 
@@ -81,7 +81,7 @@ def test_a_full_disk_stops_the_run_before_a_step_that_could_not_be_stored():
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, hard_limit))
     try:
         with pytest.raises(bellflow.StorageError, match="free space"):
-            bellflow.resume("run", env=env, steps=3050)
+            bellflow.resume("run", env=env, simulator=True, steps=3050)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, (hard_limit, hard_limit))
     np.testing.assert_array_equal(bellflow.load("run").transitions()["action"], env.actions)

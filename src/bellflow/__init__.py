@@ -3,36 +3,55 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from bellflow.api import evaluate, load, resume, train
+import gymnasium
+
+from bellflow.api import audit, bound, claims, evaluate, load, resume, train
 from bellflow.config import Config
-from bellflow.errors import BellflowError, EnvironmentFailure, LearningDiverged, StorageError, UsageError
+from bellflow.errors import (
+    BellflowError,
+    EnvironmentFailure,
+    HypothesisError,
+    LearningDiverged,
+    StorageError,
+    UsageError,
+)
 
 if TYPE_CHECKING:
     from bellflow.deployment.agent import Agent
     from bellflow.deployment.evaluation import Evaluation
     from bellflow.deployment.world_model import Prediction
     from bellflow.training.monitor import Progress
+    from bellflow.trust.findings import Audit
 
 __all__ = [
     "Agent",
+    "Audit",
     "BellflowError",
     "Config",
     "EnvironmentFailure",
     "Evaluation",
+    "HypothesisError",
     "LearningDiverged",
     "Prediction",
     "Progress",
     "StorageError",
     "UsageError",
+    "audit",
+    "bound",
+    "claims",
     "evaluate",
     "load",
     "resume",
     "train",
 ]
 
-# These import JAX, so they load on first use.
+for _name, _maker in (("LinearGaussian", "make_linear_gaussian"), ("DoubleIntegrator", "make_double_integrator")):
+    gymnasium.register(f"bellflow/{_name}-v0", f"bellflow.theory.environments:{_maker}", max_episode_steps=100)
+
+# These are slow to import, so they load on first use.
 _HOMES = {
     "Agent": "deployment.agent",
+    "Audit": "trust.findings",
     "Evaluation": "deployment.evaluation",
     "Prediction": "deployment.world_model",
     "Progress": "training.monitor",

@@ -5,15 +5,21 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any, NoReturn
+
+import numpy as np
 
 from bellflow import api
 from bellflow.config import PER_ACTION_SETTINGS, Config, Recipe
 from bellflow.errors import BellflowError, UsageError, unknown_name
 from bellflow.messages import notify
+
+Result = tuple[dict[str, Any], str]
+"""A command's result for programs, and for people."""
 
 _ENV_HELP = "a Gymnasium id, module:Id or module:Class; the module may lie in the current folder"
 
@@ -37,10 +43,10 @@ class _Parser(argparse.ArgumentParser):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
-        options = vars(_parser().parse_args(arguments))
+        options = vars(_parser(sys.argv[1:] if arguments is None else arguments).parse_args(arguments))
         command, as_json = options.pop("command"), options.pop("json", False)
         with _stdout_to_stderr():
-            result, text = _run(command, options)
+            result, text = command(**options)
     except (BellflowError, KeyboardInterrupt) as stop:
         is_error = isinstance(stop, BellflowError)
         notify(" ".join([f"Error: {stop}" if is_error else "Interrupted.", *getattr(stop, "__notes__", [])]))
@@ -49,46 +55,92 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _run(command: str, options: dict[str, Any]) -> tuple[dict[str, Any], str]:
-    """The command's result for programs, and for people."""
-    if command == "evaluate":
-        found = api.evaluate(**options)
-        text = (
-            f"Mean return {found.mean_return:.6g} over {len(found.returns)} episodes "
-            f"(lowest {min(found.returns):.6g}, highest {max(found.returns):.6g})"
-        )
-        return {"mean_return": found.mean_return, "returns": found.returns, "lengths": found.lengths}, text
-    agent = api.train(**options) if command == "train" else api.resume(**options)
+def _train(**options: Any) -> Result:
+    return _where(api.train(**options))
+
+
+def _resume(**options: Any) -> Result:
+    return _where(api.resume(**options))
+
+
+def _where(agent: Any) -> Result:
     return {"run": str(agent.folder), "steps": agent.config.steps}, str(agent.folder)
 
 
-def _parser() -> _Parser:
+def _evaluate(**options: Any) -> Result:
+    found = api.evaluate(**options)
+    text = (
+        f"Mean return {found.mean_return:.6g} over {len(found.returns)} episodes "
+        f"(lowest {min(found.returns):.6g}, highest {max(found.returns):.6g})"
+    )
+    return {"mean_return": found.mean_return, **asdict(found)}, text
+
+
+def _audit(**options: Any) -> Result:
+    from bellflow.report.summary import summarise
+
+    found = api.audit(**options)
+    return asdict(found), summarise(found)
+
+
+def _bound(**options: Any) -> Result:
+    value = api.bound(**options)
+    return {"name": options["name"], "value": value}, " ".join(f"{number:.12g}" for number in np.ravel(value))
+
+
+def _claims(**options: Any) -> Result:
+    path = str(api.claims(**options))
+    return {"figure": path}, path
+
+
+def _parser(arguments: Sequence[str]) -> _Parser:
     parser = _Parser(prog="bellflow", description="Learn a controller from few real steps.")
     parser.add_argument("--version", action="version", version=version("bellflow"))
-    commands = parser.add_subparsers(dest="command", required=True)
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
-    def command(name: str, summary: str) -> _Parser:
-        added = commands.add_parser(name, help=summary, description=summary)
+    def command(run: Callable[..., Result], summary: str) -> _Parser:
+        added = commands.add_parser(run.__name__.lstrip("_"), help=summary, description=summary)
+        added.set_defaults(command=run)
         added.add_argument("--json", action="store_true", help="print the result as one JSON object")
         return added
 
-    train = command("train", "Learn a controller online.")
+    train = command(_train, "Learn a controller online.")
     train.add_argument("env", metavar="ENV", help=_ENV_HELP)
     train.add_argument("--out", metavar="DIR", help="the run's folder (default: a new one under runs/)")
     train.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags override it")
     _add_settings(train)
 
-    resume = command("resume", "Carry on a stopped or finished run.")
+    resume = command(_resume, "Carry on a stopped or finished run.")
     resume.add_argument("--steps", metavar="N", help="the new total of real steps")
 
-    evaluate = command("evaluate", "Measure the undiscounted return of a run's deterministic policy.")
-    evaluate.add_argument("--episodes", type=int, metavar="N", help="how many to run (default: 10)")
-    evaluate.add_argument("--seed", type=int, metavar="S", help="the first episode's seed (default: 0)")
+    evaluate = command(_evaluate, "Measure the undiscounted return of a run's deterministic policy.")
     evaluate.add_argument("--max-episode-steps", type=int, metavar="N", help="where to cut episodes")
 
-    for on_a_run in (resume, evaluate):
+    audit = command(_audit, "Test a run's model on fresh episodes, and say how far to trust it.")
+    audit.add_argument("--reward-range", type=float, nargs=2, metavar=("LO", "HI"), help="needed for guarantees")
+    audit.add_argument(
+        "--baseline-episodes",
+        type=int,
+        metavar="N",
+        help="further episodes of the data policy (default: as many again on a simulator, none on hardware)",
+    )
+
+    bound = command(_bound, "Evaluate one of the paper's statements.")
+    if "bound" in arguments:  # the statements import SciPy, which other commands need not wait for
+        _add_statement_inputs(bound)
+
+    claims = command(_claims, "Draw the paper's claims from exactly solvable systems.")
+    claims.add_argument("--out", metavar="FILE", help="a .png, .svg or .pdf file (default: claims.png)")
+
+    for with_episodes in (evaluate, audit):
+        with_episodes.add_argument("--episodes", type=int, metavar="N", help="how many to run (default: 10)")
+        with_episodes.add_argument("--seed", type=int, metavar="S", help="the first episode's seed (default: 0)")
+    for on_a_run in (resume, evaluate, audit):
         on_a_run.add_argument("run", metavar="DIR", help="the run's folder")
         on_a_run.add_argument("--env", help=f"{_ENV_HELP} (default: the run's)")
+        on_a_run.add_argument(
+            "--simulator", action=argparse.BooleanOptionalAction, help="whether that is a simulator"
+        )
     return parser
 
 
@@ -97,12 +149,25 @@ def _add_settings(parser: _Parser) -> None:
     for name, field in Config.model_fields.items():
         default = f" Default: {field.default}." if isinstance(field.default, int | float | str) else ""
         options: dict[str, Any] = {"help": f"{field.description}{default}"}
-        if field.annotation == bool | None:
+        if field.annotation in (bool, bool | None):
             options["action"] = argparse.BooleanOptionalAction
         else:
             options |= {"metavar": "X", "nargs": "+" if name in PER_ACTION_SETTINGS else None}
         group = of_learning if name in Recipe.model_fields else of_run
         group.add_argument(f"--{name.replace('_', '-')}", **options)
+
+
+def _add_statement_inputs(parser: _Parser) -> None:
+    from bellflow.theory.catalogue import LIST_INPUTS, STATEMENTS, inputs_of
+
+    parser.add_argument("name", metavar="NAME", help=", ".join(STATEMENTS))
+    parser.add_argument("--infinite", action="store_true", help="for sharp_profile")
+    for name in sorted({name for statement in STATEMENTS for name in inputs_of(statement)} - {"infinite"}):
+        users = ", ".join(statement for statement in STATEMENTS if name in inputs_of(statement))
+        count = "+" if name in LIST_INPUTS | {"x"} else None
+        parser.add_argument(
+            f"--{name.replace('_', '-')}", type=float, nargs=count, metavar="X", help=f"for {users}"
+        )
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from bellflow.errors import UsageError, unknown_name
 
 MAX_STEPS = 10_000_000
+MAX_EPISODES = 100_000
 MAX_ROWS_PER_ROUND = 500_000
 PER_ACTION_SETTINGS = "action_low", "action_high", "max_action_change", "safe_action"
 
@@ -35,8 +36,16 @@ class Recipe(BaseModel):
 
     gamma: float = Field(0.995, gt=0, lt=1)
     """Discount of the return."""
-    beta: float = Field(0.9, ge=0, lt=1)
-    """Discount of the branched rollouts: the chance that a branch takes another model step."""
+    beta: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = 0.9
+    """Discount of the branched rollouts, or auto: the largest that each round's new data vouches for."""
+    beta_tolerance: float = Field(0.02, gt=0, le=1)
+    """Error that the model may add to a branched return, as a share of the range of returns."""
+    beta_errors: Literal["absolute", "signed"] = "absolute"
+    """How that error is measured. Choose signed for noisy systems, where even an exact model errs."""
+    step_weights: Literal["uniform", "discounted"] = "uniform"
+    """As model data and branch starts, real steps weigh alike, or gamma^t as in the paper's occupancy."""
+    objective: Literal["actor-critic", "branched-return"] = "actor-critic"
+    """The gamma-discounted soft return from branched states, or the paper's beta-discounted return."""
     round_steps: int = Field(50, ge=1, le=MAX_STEPS)
     """Real steps for each round of learning."""
     window: int | None = Field(None, ge=1)
@@ -53,26 +62,40 @@ class Recipe(BaseModel):
     """Units in each hidden layer of the model."""
     model_depth: int = Field(4, ge=1, le=8)
     """Hidden layers of the model."""
-    model_updates: int = Field(100, ge=1, le=10_000)
+    model_updates: int = Field(60, ge=1, le=10_000)
     """Updates of each member in a round."""
     model_learning_rate: float = Field(4e-3, gt=0)
     """The model's step size at the start of a round; it falls linearly within the round."""
     model_weight_decay: float = Field(0.1, ge=0)
     """The model's weight decay, relative to its step size."""
+    model_trend: bool = False
+    """Fit a linear model first, and let the networks learn what it leaves."""
+    model_spectral_norm: float | None = Field(None, gt=0)
+    """Cap on the largest singular value of each layer of the model (default: none)."""
+    policy: Literal["squashed", "projected"] = "squashed"
+    """A Gaussian squashed by tanh, or one of constant deviation clipped to the bounds, as in the paper."""
+    policy_spectral_norm: float | None = Field(None, gt=0)
+    """Cap on the largest singular value of each layer of the policy (default: none)."""
     agent_width: int = Field(128, ge=1, le=1024)
     """Units in each of the two hidden layers of the policy and the critics."""
     agent_updates: int = Field(100, ge=1, le=10_000)
     """Updates of the policy and the critics in a round."""
     horizon: int = Field(5, ge=1, le=50)
-    """Model steps that the policy's gradient passes through before the critic takes over."""
+    """Model steps that the policy's gradient passes through."""
     actor_learning_rate: float = Field(3e-4, gt=0)
     """The policy's step size."""
     critic_learning_rate: float = Field(1e-3, gt=0)
     """The critics' step size."""
     target_entropy: float = Field(-0.5, lt=math.log(2))
     """Entropy that exploration keeps, in nats for each action dimension scaled to [-1, 1]."""
-    kl_radius: float = Field(0.2, gt=0)
-    """Radius of the ball round the data policy: mean KL for each action dimension, for one round."""
+    min_temperature: float = Field(0.1, gt=0)
+    """Least weight of entropy beside rewards of size 1. It keeps a safe but poor policy exploring."""
+    noise_correlation: float = Field(0.6, ge=0, lt=1)
+    """Correlation of the exploration noise from one real step to the next."""
+    kl_radius: float = Field(0.15, gt=0)
+    """Radius of the ball round the data policy: the mean KL, in nats, that one round may move the policy."""
+    kl_centre: Literal["latest", "mixture"] = "latest"
+    """The data policy: the one that acted last, or the mixture of all that acted in the window."""
     policy_averaging: int = Field(8, ge=1)
     """The delivered policy averages the weights of about this many rounds; 1 is the latest alone."""
 
@@ -92,6 +115,8 @@ class Config(Recipe):
     """Real steps in all, warm-up included."""
     seed: int = Field(0, ge=0, lt=2**63)
     """Seed of all randomness in the run."""
+    preset: Literal["paper"] | None = None
+    """paper: the defaults become those of Algorithm 1 as printed."""
     warmup_steps: int | None = Field(None, ge=1, le=MAX_STEPS)
     """Real steps before learning starts (default: from the sizes of the observation and the action)."""
     env_kwargs: JsonObject = Field(default_factory=dict)
@@ -102,7 +127,7 @@ class Config(Recipe):
     """Cut episodes at this length, and reset (default: the environment's own limit)."""
     eval_every: int | None = Field(None, ge=1)
     """Evaluate in a second environment after every this many real steps (default: never)."""
-    eval_episodes: int = Field(5, ge=1, le=100_000)
+    eval_episodes: int = Field(5, ge=1, le=MAX_EPISODES)
     """Episodes in each evaluation during training."""
     action_low: PerAction | None = None
     """Lowest action to use (default: the action space's)."""
@@ -132,13 +157,43 @@ class Config(Recipe):
         return Recipe(**self.model_dump(include=set(Recipe.model_fields)))
 
 
+_PAPER_ROUND_STEPS = 1_000
+_PAPER: dict[str, Any] = {
+    "gamma": 0.9,
+    "beta": 0.85,
+    "step_weights": "discounted",
+    "objective": "branched-return",
+    "horizon": 25,
+    "round_steps": _PAPER_ROUND_STEPS,
+    "recency": 1.0,
+    "model": "deterministic",
+    "model_trend": True,
+    "model_width": 64,
+    "model_depth": 2,
+    "model_updates": 300,
+    "model_weight_decay": 0.01,
+    "model_spectral_norm": 3.0,
+    "policy": "projected",
+    "policy_spectral_norm": 1.3,
+    "agent_width": 32,
+    "actor_learning_rate": 3e-3,
+    "noise_correlation": 0.0,
+    "kl_centre": "mixture",
+    "policy_averaging": 1,
+}
+
+
 def parse_config(settings: Mapping[str, Any]) -> Config:
     """Check settings from any source."""
     for name in settings:
         if name not in Config.model_fields:
             raise unknown_name("setting", name, Config.model_fields)
     try:
-        return Config(**settings)
+        config = Config(**settings)
+        if config.preset is None:
+            return config
+        round_steps = config.round_steps if "round_steps" in settings else _PAPER_ROUND_STEPS
+        return Config.model_validate({**_PAPER, "warmup_steps": round_steps, "window": 2 * round_steps, **settings})
     except ValidationError as error:
         problem = error.errors()[0]
         reason = problem["msg"].removeprefix("Value error, ")

@@ -42,6 +42,7 @@ class Phase(IntEnum):
     FIT = 3
     IMPROVE = 4
     CLONE = 5
+    AUDIT = 6
 
     def rng(self, seed: int, index: int = 0) -> np.random.Generator:
         """The generator of one round, episode or step. Nothing carries over, so nothing needs saving."""

@@ -21,7 +21,7 @@ class Agent:
         self.config: Config = run.config
         self.observation_space = run.interface.observations.space
         self.action_space = run.interface.actions.space
-        self.run, self._state = run, state
+        self.run, self.state = run, state
         self._observations, self._actions = run.interface
         self._previous_action = self._actions.rest
         self._rng = np.random.default_rng(run.config.seed)
@@ -67,16 +67,15 @@ class Agent:
             if previous_action.ndim > 1:
                 raise UsageError("The batch size changed within an episode. Call reset() first.")
             previous_action = np.broadcast_to(previous_action, shape)
-        law = self._state.averaged_policy(observation, self._actions.memory(previous_action))
-        command = law.sample(self._rng.standard_normal(shape))[0] if explore else np.tanh(law.mean)
-        return self._actions.from_command(command, previous_action)
+        noise = self._rng.standard_normal(shape) if explore else None
+        return self._actions.chosen_by(self.state.averaged_policy, observation, previous_action, noise)
 
     @property
     def model(self) -> WorldModel:
         """The learned dynamics, reward and termination."""
-        if not self._state.rounds:
+        if not self.state.rounds:
             raise UsageError(f"The run in {self.folder} has no model yet: it stopped in warm-up. Resume it.")
-        return WorldModel(self.run.interface, self._state)
+        return WorldModel(self.run.interface, self.state)
 
     def simulator(self) -> Simulator:
         """The learned model as a gymnasium.Env, with episodes that start where real ones did."""

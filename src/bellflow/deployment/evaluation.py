@@ -1,5 +1,7 @@
 """The real return of a policy."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -8,6 +10,7 @@ from bellflow.deployment.agent import Agent
 from bellflow.io import environments
 from bellflow.io.interrupts import Interrupts
 from bellflow.io.rig import Rig
+from bellflow.io.run_folder import Run
 from bellflow.io.user_code import find_function
 from bellflow.messages import notify
 
@@ -49,22 +52,15 @@ def run_episodes(agent: Agent, rig: Rig, episodes: int, seed: int) -> Evaluation
     return Evaluation(returns, lengths)
 
 
-def evaluate_agent(
-    agent: Agent, env: Any, episodes: int, seed: int, max_episode_steps: int | None, observation_check: Any
-) -> Evaluation:
-    """Run episodes in `env`, or else in the environment that the agent's run names."""
-    run, config = agent.run, agent.config
-    check = find_function("observation_check", config, {"observation_check": observation_check})
-    is_own = env is None or env == run.env
-    with environments.opened(run.env_name() if env is None else env, config.env_kwargs if is_own else {}) as made:
-        run.interface.require_match(made)
-        own_limit = None if is_own else environments.time_limit(made)
-        here = {
-            "simulator": config.simulator if is_own else environments.is_known_simulator(made),
-            "max_episode_steps": max_episode_steps or own_limit or config.max_episode_steps,
-        }
-        with (
-            Interrupts().handled() as interrupts,
-            Rig(made, run.interface, config.model_copy(update=here), check, interrupts) as rig,
-        ):
-            return run_episodes(agent, rig, episodes, seed)
+@contextmanager
+def opened_rig(
+    run: Run, env: Any, simulator: bool | None, max_episode_steps: int | None, observation_check: Any
+) -> Iterator[Rig]:
+    """`env`, or else the environment that the run names, under the run's limits and safeguards."""
+    check = find_function("observation_check", run.config, {"observation_check": observation_check})
+    with run.opened(env) as made, Interrupts().handled() as interrupts:
+        own_limit = None if env in (None, run.env) else environments.time_limit(made)
+        limit = max_episode_steps or own_limit or run.config.max_episode_steps
+        config = run.config_for(made, simulator).model_copy(update={"max_episode_steps": limit})
+        with Rig(made, run.interface, config, check, interrupts) as rig:
+            yield rig

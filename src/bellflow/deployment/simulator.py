@@ -7,6 +7,7 @@ import gymnasium
 
 from bellflow.deployment.world_model import WorldModel
 from bellflow.errors import UsageError
+from bellflow.io.journal import longest_cut
 from bellflow.types import Array, Observation, Transitions
 
 _DEFAULT_EPISODE_STEPS = 1_000
@@ -23,8 +24,7 @@ class Simulator(gymnasium.Env[Observation, Array]):
         self._starts = transitions["observation"][transitions["step"] == 0]
         if not len(self._starts):
             raise UsageError("The simulator starts from the run's transitions.bin, which is missing or empty.")
-        cut_lengths = transitions["step"][transitions["truncated"]] + 1
-        self.max_episode_steps = max_episode_steps or int(cut_lengths.max(initial=0)) or _DEFAULT_EPISODE_STEPS
+        self.max_episode_steps = max_episode_steps or longest_cut(transitions) or _DEFAULT_EPISODE_STEPS
         self._observation: Array = None
         self._steps = 0
 
@@ -44,8 +44,11 @@ class Simulator(gymnasium.Env[Observation, Array]):
         if self._observation is None:
             raise gymnasium.error.ResetNeeded("Call reset before step.")
         action = self._actions.flatten(action).clip(self._actions.low, self._actions.high)
-        predicted, reward, terminated = self._model.sample(self._observation, action, self.np_random)
-        observation = self._observations.unflatten(predicted)
+        member = self.np_random.integers(self._model.predictor.size, size=1)
+        predicted, reward, ends = self._model.sampled_step(
+            self._observation[None], action[None], member, self.np_random
+        )
+        observation = self._observations.unflatten(predicted[0])
         self._observation = self._observations.flatten(observation)  # discrete parts go on from whole values
         self._steps += 1
-        return observation, reward, terminated, self._steps >= self.max_episode_steps, {}
+        return observation, float(reward[0]), bool(ends[0]), self._steps >= self.max_episode_steps, {}

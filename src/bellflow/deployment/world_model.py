@@ -7,7 +7,7 @@ import numpy as np
 
 from bellflow.errors import UsageError
 from bellflow.io.interface import Interface
-from bellflow.learning.model import ending_chances, ensemble_means, member, predict_outcome
+from bellflow.learning.model import Predictor
 from bellflow.learning.networks import join
 from bellflow.learning.state import State
 from bellflow.types import Array, Observation
@@ -25,15 +25,14 @@ class Prediction(NamedTuple):
 class WorldModel:
     def __init__(self, interface: Interface, state: State) -> None:
         self.interface = interface
-        self._members, self._ending = jax.device_get((state.model.members.weights, state.model.ending.weights))
-        self._observation_scale = state.statistics.observation.scale()
-        self._outcome_scale = state.statistics.outcome.scale()
-        self._endings_seen = state.statistics.endings
+        self.predictor: Predictor = jax.device_get(state.predictor)
+        self.observation_scale = state.statistics.observation.scale()
+        self.outcome_scale = state.statistics.outcome.scale()
 
     def predict(self, observation: Observation, action: Array) -> Prediction:
         """The expected step from one observation and action, or from each of a batch."""
         flat = self.interface.observations.flatten(observation)
-        means = ensemble_means(self._members, self._inputs(flat, self.interface.actions.flatten(action)))
+        means, _ = self.predictor.outcomes(self.inputs(flat, self.interface.actions.flatten(action)))
         next_flat, reward, end_chance = self._apply(flat, means.mean(0))
         return Prediction(
             next_observation=self.interface.observations.unflatten(next_flat),
@@ -42,23 +41,36 @@ class WorldModel:
             uncertainty=np.sqrt(means.var(0).mean(-1)),
         )
 
-    def sample(self, observation: Array, action: Array, rng: np.random.Generator) -> tuple[Array, float, bool]:
-        """A random member's random step on flat rows: the next observation, the reward and the ending."""
-        network = member(self._members, rng.integers(len(self._members.heads[0].bias)))
-        mean, std = predict_outcome(network, self._inputs(observation, action))
-        next_flat, reward, end_chance = self._apply(observation, rng.normal(mean, std))
-        return next_flat, float(reward), bool(rng.random() < end_chance)
+    def mean_step(self, observation: Array, action: Array) -> tuple[Array, Array, Array]:
+        """The ensemble's mean step on flat rows: the next observation, the reward and whether it ends."""
+        means, _ = self.predictor.outcomes(self.inputs(observation, action))
+        next_flat, reward, end_chance = self._apply(observation, means.mean(0))
+        return next_flat, reward, end_chance > 0.5
 
-    def _inputs(self, observation: Array, action: Array) -> Array:
+    def sampled_step(
+        self, observation: Array, action: Array, members: Array, rng: np.random.Generator
+    ) -> tuple[Array, Array, Array]:
+        """A noisy step of a batch of flat rows, each by the member that `members` gives it."""
+        inputs = self.inputs(observation, action)
+        outcome = rng.standard_normal((len(inputs), len(self.outcome_scale.mean)))
+        for index in np.unique(members):
+            rows = members == index
+            mean, std = self.predictor.outcome(inputs[rows], index)
+            outcome[rows] = mean + std * outcome[rows]
+        next_flat, reward, end_chance = self._apply(observation, outcome)
+        return next_flat, reward, rng.random(len(inputs)) < end_chance
+
+    def inputs(self, observation: Array, action: Array) -> Array:
+        """What the predictor takes."""
         if observation.shape[:-1] != action.shape[:-1]:
             raise UsageError(
                 f"Give one action for each observation: their batch shapes are {action.shape[:-1]} and "
                 f"{observation.shape[:-1]}."
             )
-        return join(self._observation_scale.state(observation), self.interface.actions.scale.standardise(action))
+        return join(self.observation_scale.state(observation), self.interface.actions.scale.standardise(action))
 
     def _apply(self, observation: Array, standard_outcome: Array) -> tuple[Array, Array, Array]:
-        outcome = self._outcome_scale.restore(standard_outcome)
+        outcome = self.outcome_scale.restore(standard_outcome)
         next_flat = self.interface.observations.clip(observation + outcome[..., :-1])
-        chances = ending_chances(self._ending, self._observation_scale.state(next_flat), self._endings_seen)
+        chances = self.predictor.ending_chances(self.observation_scale.state(next_flat))
         return next_flat, outcome[..., -1][()], 1 - (1 - chances).prod(-1)

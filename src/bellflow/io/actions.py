@@ -9,6 +9,7 @@ from gymnasium import spaces
 from bellflow.config import Config
 from bellflow.errors import UsageError
 from bellflow.learning.dynamics import reachable
+from bellflow.learning.policy import Policy
 from bellflow.learning.scaling import Scale
 from bellflow.types import Array
 
@@ -49,6 +50,11 @@ class ActionCodec:
     def memory(self, previous: Array) -> Array:
         """What the policy must know of the previous action: all of it under a rate limit, else nothing."""
         return self.scale.standardise(previous)[..., : self.memory_size]
+
+    def chosen_by(self, policy: Policy, observation: Array, previous: Array, noise: Array = None) -> Array:
+        """The policy's action under standard normal `noise`, or else its deterministic one."""
+        law = policy(observation, self.memory(previous))
+        return self.from_command(law.mode() if noise is None else law.sample(noise)[0], previous)
 
     def from_command(self, command: Array, previous: Array) -> Array:
         middle, half_width = self._reachable(previous)

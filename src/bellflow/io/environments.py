@@ -40,8 +40,14 @@ def is_instance(env: Any) -> bool:
     return not isinstance(env, str | type) and (hasattr(env, "step") or not callable(env))
 
 
+def class_name(env: Any) -> str:
+    """Of the environment under all wrappers."""
+    kind = type(getattr(env, "unwrapped", env))
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
 def is_known_simulator(env: Any) -> bool:
-    return type(getattr(env, "unwrapped", env)).__module__.startswith(_SIMULATOR_MODULES)
+    return class_name(env).startswith(_SIMULATOR_MODULES)
 
 
 def time_limit(env: Any) -> int | None:

@@ -54,6 +54,15 @@ def ends_episode(transitions: Transitions) -> Array:
     return transitions["terminated"] | transitions["truncated"] | transitions["unsafe"]
 
 
+def longest_cut(transitions: Transitions) -> int:
+    """The time limit that the data shows, or 0 if no episode reached one."""
+    return int((transitions["step"][transitions["truncated"]] + 1).max(initial=0))
+
+
+def split_episodes(transitions: Transitions) -> list[Transitions]:
+    return np.split(transitions, np.flatnonzero(np.diff(transitions["episode"])) + 1)
+
+
 def read_journal(path: Path, sizes: Sizes) -> Transitions:
     return _read(path, record_dtype(sizes), capacity=0)[0]
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,8 +81,12 @@ class ObservationCodec:
 
     def clip(self, flat: Array) -> Array:
         """The nearest flat observation within the space's bounds."""
+        return flat.clip(*self._bounds)
+
+    @cached_property
+    def _bounds(self) -> tuple[Array, Array]:
         boxes: list[Any] = [spaces.flatten_space(leaf.space) for leaf in self._leaves.values()]
-        return flat.clip(np.concatenate([box.low for box in boxes]), np.concatenate([box.high for box in boxes]))
+        return np.concatenate([box.low for box in boxes]), np.concatenate([box.high for box in boxes])
 
 
 def _name(path: Path) -> str:

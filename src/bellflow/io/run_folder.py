@@ -3,19 +3,19 @@
 import json
 import platform
 import re
-import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import filelock
 
 from bellflow.config import Config, parse_config
 from bellflow.errors import UsageError
+from bellflow.io import environments
 from bellflow.io.checkpoint import load_checkpoint, save_checkpoint
 from bellflow.io.files import write_atomically, writing
 from bellflow.io.interface import Interface
@@ -27,7 +27,8 @@ from bellflow.types import Transitions
 FORMAT_VERSION = 1
 CONFIG, SPACES, JOURNAL = "config.toml", "spaces.json", "transitions.bin"
 CHECKPOINT, METRICS, LOCK = "checkpoint.safetensors", "metrics.jsonl", "lock"
-_RUN_FILES = CONFIG, SPACES, JOURNAL, CHECKPOINT, METRICS
+REPORT, AUDITS = "report.html", "audits"
+_RUN_FILES = CONFIG, SPACES, JOURNAL, CHECKPOINT, METRICS, REPORT
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Run:
     interface: Interface
     env: str | None
     """The name that makes the environment again, if it has one."""
+    env_class: str
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -55,7 +57,7 @@ class Run:
             interface = Interface.from_json(json.loads((folder / SPACES).read_bytes()), config)
         except (OSError, LookupError, TypeError, json.JSONDecodeError) as error:
             raise UsageError(f"Cannot read {folder / SPACES}: {error}. Restore it from a copy.") from error
-        return cls(folder.absolute(), config, interface, about.get("env"))
+        return cls(folder.absolute(), config, interface, about.get("env"), about.get("env_class", ""))
 
     def create(self) -> None:
         """Write a new run's files. Call it under the lock."""
@@ -76,19 +78,30 @@ class Run:
 
     def save_config(self) -> None:
         versions = {name: version(name) for name in ("bellflow", "jax", "numpy", "gymnasium")}
-        about = {
-            "format_version": FORMAT_VERSION,
-            "versions": versions | {"python": platform.python_version()},
-        }
+        versions["python"] = platform.python_version()
+        about = {"format_version": FORMAT_VERSION, "env_class": self.env_class, "versions": versions}
         write_settings(self.folder / CONFIG, self.config, about | ({"env": self.env} if self.env else {}))
 
-    def env_name(self) -> str:
-        if self.env is None:
+    def opened(self, env: Any) -> AbstractContextManager[Any]:
+        """`env`, or else the run's own. The run's `env_kwargs` go only to the one that they were given for."""
+        if env is None and self.env is None:
             raise UsageError(
                 "This run's environment was given as a Python object, so it has no name to make it from. "
                 "Give it again: --env module:Class, or env=... in Python."
             )
-        return self.env
+        is_own = env is None or self.env in (None, env)
+        return environments.opened(self.env if env is None else env, self.config.env_kwargs if is_own else {})
+
+    def config_for(self, env: Any, simulator: bool | None) -> Config:
+        """The settings in force with `env`, which is refused if it does not fit the run.
+
+        A run's word that it had a simulator does not cover an environment of another class: that may be the rig.
+        """
+        self.interface.require_match(env)
+        if simulator is None:
+            is_same = environments.class_name(env) == self.env_class
+            simulator = self.config.simulator and (is_same or environments.is_known_simulator(env))
+        return self.config.model_copy(update={"simulator": simulator})
 
     def initial_state(self) -> State:
         return initial_state(self.interface.sizes, self.config, self.config.seed)
@@ -103,13 +116,18 @@ class Run:
         return read_journal(self.folder / JOURNAL, self.interface.sizes)
 
 
-def new_folder(label: str) -> Path:
-    """An unused folder under runs/."""
-    runs = Path("runs")
-    with writing(runs):
-        runs.mkdir(exist_ok=True)
-        name = re.sub(r"[^\w.-]+", "-", label)[:80]
-        return Path(tempfile.mkdtemp(prefix=f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-", dir=runs))
+def new_folder(parent: Path, label: str) -> Path:
+    """An unused folder, named after `label` and the time."""
+    name = re.sub(r"[^\w.-]+", "-", label)[:80] + time.strftime("-%Y%m%d-%H%M%S")
+    folder, taken = parent / name, 1
+    with writing(parent):
+        parent.mkdir(exist_ok=True)
+        while True:
+            with suppress(FileExistsError):
+                folder.mkdir()
+                return folder
+            taken += 1
+            folder = parent / f"{name}-{taken}"
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from bellflow.learning.scaling import STATE_LIMIT
 from bellflow.types import Array
 
 
-def flow(step: Imagined, restarts: Array, uniform: Array, beta: float) -> Array:
+def flow(step: Imagined, restarts: Array, uniform: Array, beta: Array) -> Array:
     """Move each particle by its model `step` with chance beta, and otherwise restart it at a real state.
 
     This samples rho <- (1 - beta) rho_real + beta P rho. A particle also restarts when its episode ends or

@@ -1,12 +1,12 @@
 """Making an actor copy given commands."""
 
 import jax
-import jax.numpy as jnp
 
 from bellflow.config import Recipe
 from bellflow.learning.networks import Network
 from bellflow.learning.optimiser import Trainable, compiled, descend
 from bellflow.learning.policy import distribution
+from bellflow.learning.spectral import normalise_spectra
 from bellflow.types import Array
 
 _LEARNING_RATE = 1e-3
@@ -19,12 +19,13 @@ def clone(actor: Trainable[Network], states: Array, commands: Array, recipe: Rec
     """One pass over rows of states and the commands given in them."""
 
     def loss(weights: Network, state: Array, command: Array) -> Array:
-        mean, log_std = distribution(weights, state)
+        law = distribution(weights, state)
         # Compared after squashing, a command exactly at a bound is an ordinary target.
-        return ((jnp.tanh(mean) - command) ** 2 + 0.1 * (log_std - _LOG_STD) ** 2).mean()
+        return ((law.mode() - command) ** 2 + 0.1 * (law.log_std - _LOG_STD) ** 2).mean()
 
     def update(actor: Trainable[Network], batch: tuple[Array, Array]) -> tuple[Trainable[Network], None]:
-        return descend(actor, jax.grad(loss)(actor.weights, *batch), _LEARNING_RATE), None
+        actor = descend(actor, jax.grad(loss)(actor.weights, *batch), _LEARNING_RATE)
+        return normalise_spectra(actor, recipe.policy_spectral_norm), None
 
     batches = tuple(rows.reshape(-1, recipe.batch_size, rows.shape[-1]) for rows in (states, commands))
     return jax.lax.scan(update, actor, batches)[0]

@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 
-from bellflow.learning.model import ending_chances, member, predict_outcome
-from bellflow.learning.networks import Network, join
+from bellflow.learning.model import Predictor
+from bellflow.learning.networks import join
 from bellflow.learning.scaling import STATE_LIMIT, Scale
 from bellflow.types import Array
 
@@ -42,9 +42,7 @@ class Dynamics(Protocol):
 class LearnedDynamics:
     """The model on standardised states, with rewards in the agent's units."""
 
-    members: Network
-    ending: Network
-    endings_seen: Array
+    predictor: Predictor
     ending_values: Array
     """The value after termination, and after a failed observation check."""
     outcome_slope: Array
@@ -62,13 +60,13 @@ class LearnedDynamics:
         return len(self.outcome_slope) - 1
 
     def step(self, state: Array, command: Array, noise: Array, pick: Array) -> Imagined:
-        mean, std = predict_outcome(member(self.members, pick), join(state, command))
+        mean, std = self.predictor.outcome(join(state, command), pick)
         outcome = mean * self.outcome_slope + self.outcome_offset
         # Without the stop, the policy could gain by steering towards or away from the model's own doubt.
         scatter = jax.lax.stop_gradient(std * self.outcome_slope)[:, :-1] * noise
         next_state = (state + outcome[:, :-1] + scatter).clip(-STATE_LIMIT, STATE_LIMIT)
         reward = outcome[:, -1]
-        terminates, trips = ending_chances(self.ending, next_state, self.endings_seen).T
+        terminates, trips = self.predictor.ending_chances(next_state).T
 
         restore = self.observation_scale.restore
         transition = restore(state), self.action_scale.restore(command), restore(next_state)

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from bellflow.config import Recipe
-from bellflow.learning.networks import Network, forward, join, new_network, sigmoid, soft_step
+from bellflow.learning.networks import Layer, Network, forward, join, new_network, sigmoid, soft_step
 from bellflow.learning.optimiser import Trainable, compiled, descend, trainable
 from bellflow.learning.scaling import Statistics, Steps
+from bellflow.learning.spectral import normalise_spectra
 from bellflow.types import Array
 
 _LOG_STD_RANGE = -7.0, 1.0
@@ -17,10 +18,58 @@ _ENDING_WIDTH = 64
 _ENDING_LEARNING_RATE = 3e-3
 
 
+class Trend(NamedTuple):
+    """A least-squares fit of the standardised outcome. The networks learn what it leaves, in units of `scatter`."""
+
+    layer: Layer
+    scatter: Array
+
+
+class Predictor(NamedTuple):
+    """The model's weights, on standardised states and outcomes."""
+
+    members: Network
+    """Every array has a leading axis over the ensemble."""
+    trend: Trend | None
+    ending: Network
+    endings_seen: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.members.heads[0].bias)
+
+    def member(self, index: Array) -> Network:
+        return jax.tree.map(lambda stacked: stacked[index], self.members)
+
+    def outcome(self, inputs: Array, index: Array) -> tuple[Array, Array]:
+        """One member's mean and deviation."""
+        return self._with_trend(inputs, *_predict(self.member(index), inputs))
+
+    def outcomes(self, inputs: Array) -> tuple[Array, Array]:
+        """Every member's mean and deviation, [member, ..., column]."""
+        stacked = Network(*(tuple(Layer(w, b[:, None]) for w, b in layers) for layers in self.members))
+        rows = inputs.reshape(-1, inputs.shape[-1])
+        mean, std = self._with_trend(rows, *_predict(stacked, rows))
+        shape = (self.size, *inputs.shape[:-1], mean.shape[-1])
+        return mean.reshape(shape), std.reshape(shape)
+
+    def ending_chances(self, next_state: Array) -> Array:
+        """The chance of each kind of ending on reaching `next_state`; exactly 0 for a kind never seen."""
+        return sigmoid(_ending_logits(self.ending, next_state)) * (self.endings_seen > 0)
+
+    def _with_trend(self, inputs: Array, mean: Array, std: Array) -> tuple[Array, Array]:
+        if self.trend is None:
+            return mean, std
+        return self.trend.layer(inputs) + self.trend.scatter * mean, self.trend.scatter * std
+
+
 class Model(NamedTuple):
     members: Trainable[Network]
-    """Every array has a leading axis over the ensemble."""
+    trend: Trend | None
     ending: Trainable[Network]
+
+    def predictor(self, endings_seen: Array) -> Predictor:
+        return Predictor(self.members.weights, self.trend, self.ending.weights, endings_seen)
 
 
 class Batches(NamedTuple):
@@ -37,32 +86,19 @@ def new_model(rng: np.random.Generator, observation_size: int, action_size: int,
     heads = [observation_size + 1] * (2 if recipe.model == "stochastic" else 1)
     members = [trainable(new_network(rng, sizes, heads)) for _ in range(recipe.model_members)]
     ending = new_network(rng, [observation_size, _ENDING_WIDTH], [2])
-    return Model(jax.tree.map(lambda *arrays: np.stack(arrays), *members), trainable(ending))
+    flat = Layer(np.zeros((sizes[0], heads[0]), np.float32), np.zeros(heads[0], np.float32))
+    trend = Trend(flat, np.ones(heads[0], np.float32)) if recipe.model_trend else None
+    return Model(jax.tree.map(lambda *arrays: np.stack(arrays), *members), trend, trainable(ending))
 
 
-def member(members: Network, index: Array) -> Network:
-    return jax.tree.map(lambda stacked: stacked[index], members)
-
-
-def predict_outcome(network: Network, inputs: Array) -> tuple[Array, Array]:
-    """One member's mean and deviation of the standardised outcome. A deterministic one's deviation is 0."""
+def _predict(network: Network, inputs: Array) -> tuple[Array, Array]:
+    """A mean and a deviation, which is 0 for a deterministic model."""
     xp = inputs.__array_namespace__()
     mean, *spread = forward(network, inputs, residual=True)
     if not spread:
         return mean, xp.zeros_like(mean)
     low, high = _LOG_STD_RANGE
-    return mean, xp.exp(low + (high - low) * soft_step(spread[0] + 2))
-
-
-def ensemble_means(members: Network, inputs: Array) -> Array:
-    """Every member's mean outcome, [member, ..., column]."""
-    count = len(members.heads[0].bias)
-    return np.stack([predict_outcome(member(members, index), inputs)[0] for index in range(count)])
-
-
-def ending_chances(ending: Network, next_state: Array, seen: Array) -> Array:
-    """The chance of each kind of ending on reaching `next_state`; exactly 0 for a kind never `seen`."""
-    return sigmoid(_ending_logits(ending, next_state)) * (seen > 0)
+    return mean, xp.exp(low + (high - low) * soft_step(3 * spread[0] + 2))
 
 
 def _ending_logits(ending: Network, next_state: Array) -> Array:
@@ -81,8 +117,18 @@ def to_batches(steps: Steps, statistics: Statistics, batch_size: int) -> Batches
     return Batches(*(column.reshape(-1, batch_size, column.shape[-1]) for column in columns))
 
 
+def fit_trend(batches: Batches) -> tuple[Trend, Batches]:
+    """The trend, and the batches that leave the rest to the networks."""
+    inputs, outcome = (x.reshape(-1, x.shape[-1]).astype(np.float64) for x in (batches.inputs, batches.outcome))
+    solution = np.linalg.lstsq(np.column_stack([inputs, np.ones(len(inputs))]), outcome, rcond=1e-4)[0]
+    layer = Layer(solution[:-1].astype(np.float32), solution[-1].astype(np.float32))
+    rest = batches.outcome - layer(batches.inputs)
+    scatter = np.maximum(rest.std((0, 1)), np.float32(1e-6))  # below this lies only float32's rounding
+    return Trend(layer, scatter), batches._replace(outcome=rest / scatter)
+
+
 def _outcome_loss(network: Network, inputs: Array, outcome: Array, recipe: Recipe) -> Array:
-    mean, std = predict_outcome(network, inputs)
+    mean, std = _predict(network, inputs)
     squared_error = (mean - outcome) ** 2
     if recipe.model == "deterministic":
         return jnp.sqrt(squared_error.mean(-1) + 1e-8).mean()
@@ -106,7 +152,8 @@ def fit_model(model: Model, batches: Batches, recipe: Recipe) -> tuple[Model, Ar
                 network.weights, batches.inputs[batch], batches.outcome[batch], recipe
             )
             rate = recipe.model_learning_rate * (1 - step / updates)  # a quiet finish averages out batch noise
-            return descend(network, gradient, rate, recipe.model_weight_decay), loss
+            network = descend(network, gradient, rate, recipe.model_weight_decay)
+            return normalise_spectra(network, recipe.model_spectral_norm), loss
 
         return jax.lax.scan(update, network, jnp.arange(updates))
 
@@ -121,4 +168,4 @@ def fit_model(model: Model, batches: Batches, recipe: Recipe) -> tuple[Model, Ar
     first_batches = jnp.arange(recipe.model_members) * updates // recipe.model_members
     members, losses = jax.lax.map(fit_member, (model.members, first_batches))
     ending, _ = jax.lax.scan(update_ending, model.ending, batches)
-    return Model(members, ending), losses.mean()
+    return Model(members, model.trend, ending), losses.mean()

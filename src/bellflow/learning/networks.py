@@ -9,6 +9,9 @@ import numpy as np
 
 from bellflow.types import Array
 
+MAX_ACTIVATION_SLOPE = 1.0444
+"""The slope peaks at 1/2 + (2/3)^(3/2), where x^2 = 8."""
+
 
 class Layer(NamedTuple):
     weight: Array

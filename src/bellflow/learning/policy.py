@@ -1,14 +1,18 @@
-"""The policy: a Gaussian squashed by tanh, which gives a command in [-1, 1] for each action dimension."""
+"""The policy: a Gaussian, squashed or projected to give a command in [-1, 1] for each action dimension."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from bellflow.config import Recipe
 from bellflow.learning.networks import Network, forward, join, new_network
 from bellflow.learning.scaling import Scale
 from bellflow.types import Array
 
 _LOG_STD_RANGE = -5.0, 2.0
+_PROJECTED_LOG_STD = -1.2
+_LOG_SQRT_2_PI = 0.5 * float(np.log(2 * np.pi))
 
 
 class Gaussian(NamedTuple):
@@ -17,31 +21,66 @@ class Gaussian(NamedTuple):
     mean: Array
     log_std: Array
 
+    def mode(self) -> Array:
+        """The command without noise."""
+        return self.mean.__array_namespace__().tanh(self.mean)
+
     def sample(self, noise: Array) -> tuple[Array, Array]:
         """The command that standard normal `noise` gives, and its log density."""
         xp = self.mean.__array_namespace__()
         unsquashed = self.mean + xp.exp(self.log_std) * noise
         command = xp.tanh(unsquashed)
         log_slope = 2 * (xp.log(1 + xp.abs(command)) - xp.abs(unsquashed))  # log(1 - tanh^2), never -inf
-        log_density = -0.5 * noise**2 - 0.5 * float(np.log(2 * np.pi)) - self.log_std - log_slope
+        log_density = -0.5 * noise**2 - _LOG_SQRT_2_PI - self.log_std - log_slope
         return command, log_density.sum(-1)
 
     def kl(self, other: "Gaussian") -> Array:
-        """KL(self || other) for each dimension. Squashing is invertible, so it does not change this."""
+        """KL(self || other) for each dimension. Squashing leaves it unchanged; projecting cannot raise it."""
         log_ratio = self.log_std - other.log_std
         shift = (self.mean - other.mean) * np.exp(-other.log_std)
         return 0.5 * (np.exp(2 * log_ratio) + shift**2 - 1) - log_ratio
 
 
-def new_actor(rng: np.random.Generator, state_size: int, action_size: int, width: int) -> Network:
-    return new_network(rng, [state_size, width, width], [action_size, action_size], head_gain=0.01)
+class ProjectedGaussian(Gaussian):
+    """The paper's policy: clipped to the bounds. Its density is that before clipping."""
+
+    def mode(self) -> Array:
+        return self.mean.clip(-1, 1)
+
+    def sample(self, noise: Array) -> tuple[Array, Array]:
+        command = (self.mean + self.mean.__array_namespace__().exp(self.log_std) * noise).clip(-1, 1)
+        return command, (-0.5 * noise**2 - _LOG_SQRT_2_PI - self.log_std).sum(-1)
+
+
+def new_actor(rng: np.random.Generator, state_size: int, action_size: int, recipe: Recipe) -> Network:
+    """A projected policy's deviation is constant, so its actor has no second head."""
+    heads = [action_size] * (2 if recipe.policy == "squashed" else 1)
+    return new_network(rng, [state_size, recipe.agent_width, recipe.agent_width], heads, head_gain=0.01)
 
 
 def distribution(actor: Network, state: Array) -> Gaussian:
-    mean, spread = forward(actor, state)
+    xp = state.__array_namespace__()
+    mean, *spread = forward(actor, state)
+    if not spread:
+        return ProjectedGaussian(mean, xp.full_like(mean, _PROJECTED_LOG_STD))
     low, high = _LOG_STD_RANGE
     # The offset starts the deviation near 1, where the squashed command is close to uniform.
-    return Gaussian(mean, low + (high - low) / 2 * (1 + spread.__array_namespace__().tanh(spread + 0.4)))
+    return Gaussian(mean, low + (high - low) / 2 * (1 + xp.tanh(spread[0] + 0.4)))
+
+
+def next_noise(rng: np.random.Generator, shape: tuple[int, ...], previous: Array, correlation: float) -> Array:
+    """Standard normal noise that follows `previous`, if there is any.
+
+    Independent noise averages out within a few steps; noise that persists moves a system somewhere new.
+    """
+    fresh = rng.standard_normal(shape, np.float32)
+    return fresh if previous is None else correlation * previous + (1 - correlation**2) ** 0.5 * fresh
+
+
+def noise_stream(rng: np.random.Generator, shape: tuple[int, ...], correlation: float) -> Iterator[Array]:
+    noise = None
+    while True:
+        yield (noise := next_noise(rng, shape, noise, correlation))
 
 
 def agent_state(scale: Scale, observation: Array, memory: Array) -> Array:

@@ -94,6 +94,10 @@ class Statistics(NamedTuple):
     def transitions(self) -> int:
         return int(self.outcome.rows)
 
+    @property
+    def reward_range(self) -> tuple[float, float]:
+        return float(self.outcome.low[-1]), float(self.outcome.high[-1])
+
     def including(self, steps: Steps) -> "Statistics":
         return Statistics(
             self.observation.including(steps.observation).including(steps.next_observation),

@@ -6,10 +6,12 @@ import numpy as np
 
 from bellflow.config import Recipe
 from bellflow.learning.improvement import PARTICLE_BATCHES, ActorCritic, new_actor_critic
-from bellflow.learning.model import Model, new_model
+from bellflow.learning.model import Model, Predictor, new_model
 from bellflow.learning.policy import Policy
 from bellflow.learning.scaling import Statistics
 from bellflow.types import Array, Phase
+
+_POOLED_ROUNDS, _TESTED_STEPS = 20, 50
 
 
 class Sizes(NamedTuple):
@@ -33,13 +35,19 @@ class State(NamedTuple):
     """Collected the latest data: the centre of the KL ball."""
     data_round: Array
     """The round in which that data arrived."""
+    branch_errors: Array
+    """[round, step]: the reward errors of the latest rounds' branches, for the automatic beta; NaN if none."""
+
+    @property
+    def predictor(self) -> Predictor:
+        return self.model.predictor(self.statistics.endings)
 
 
 def initial_state(sizes: Sizes, recipe: Recipe, seed: int) -> State:
     rng = Phase.WEIGHTS.rng(seed)
     state_size = sizes.observation + sizes.memory
     statistics = Statistics.empty(sizes.observation)
-    agent = new_actor_critic(rng, state_size, sizes.action, recipe.agent_width)
+    agent = new_actor_critic(rng, state_size, sizes.action, recipe)
     policy = Policy(agent.actor.weights, statistics.observation.scale())
     return State(
         rounds=np.int64(0),
@@ -51,4 +59,5 @@ def initial_state(sizes: Sizes, recipe: Recipe, seed: int) -> State:
         averaged_policy=policy,
         data_policy=policy,
         data_round=np.int64(0),
+        branch_errors=np.full((_POOLED_ROUNDS, _TESTED_STEPS), np.nan),
     )

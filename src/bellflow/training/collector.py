@@ -1,14 +1,15 @@
 """Real data from an environment: acting, storing, and knowing when learning may happen."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from bellflow.config import Config
 from bellflow.errors import UsageError
 from bellflow.io.journal import Journal, ends_episode
+from bellflow.io.recording import Choice, policy_choice, record_step
 from bellflow.io.rig import Rig, blamed_on
+from bellflow.learning.policy import next_noise
 from bellflow.learning.state import State
 from bellflow.messages import notify
 from bellflow.types import Actor, Array, Observation, Phase, Transitions
@@ -60,33 +61,11 @@ class Collector:
 
     def _step(self, state: State) -> None:
         rig, when = self._rig, f"step {len(self._journal) + 1}"
-        self._journal.reserve()
         if not self._in_episode:
             self._episode += 1
             self._reset(when)
-        before = {
-            "step": rig.episode_step,
-            "observation": rig.observation,
-            "previous_action": rig.previous_action,
-        }
-        choice = self._choose(state, when)
-        with rig.interrupts.held():
-            outcome = rig.step(choice["action"], when)
-            unsafe = False
-            try:
-                unsafe = not rig.is_safe(when)
-            finally:  # the step happened, whatever the user's check does
-                self._journal.append(
-                    episode=self._episode,
-                    unsafe=unsafe,
-                    has_reward=True,
-                    has_next_observation=True,
-                    **before | choice | outcome._asdict(),
-                )
-        self._in_episode = not (outcome.terminated or outcome.truncated or unsafe)
-        if not self._in_episode:
-            rig.end_episode()
-        elif rig.is_hardware and rig.episode_step == _LONG_EPISODE and not rig.max_episode_steps:
+        self._in_episode = record_step(rig, self._journal, self._episode, self._choose(state, when), when)
+        if self._in_episode and rig.is_hardware and rig.episode_step == _LONG_EPISODE and not rig.max_episode_steps:
             notify(
                 f"This episode has lasted {_LONG_EPISODE:,} steps, and on hardware learning waits for its end. "
                 "If the task never ends by itself, set --max-episode-steps, or --simulator if it is one."
@@ -95,21 +74,15 @@ class Collector:
     def _reset(self, when: str) -> None:
         self._rig.reset(int(Phase.RESET.rng(self._config.seed, self._episode).integers(2**31)), when)
 
-    def _choose(self, state: State, when: str) -> dict[str, Any]:
-        """The next action, and the journal's account of how it was chosen."""
+    def _choose(self, state: State, when: str) -> Choice:
         observation, previous = self._rig.observation, self._rig.previous_action
         rng = Phase.ACT.rng(self._config.seed, len(self._journal))
         if state.rounds:
-            law = state.policy(observation, self._actions.memory(previous))
-            noise = rng.standard_normal(self._actions.size, np.float32)
-            return {
-                "actor": Actor.POLICY,
-                "action": self._actions.from_command(law.sample(noise)[0], previous),
-                "policy_round": state.rounds,
-                "policy_mean": law.mean,
-                "policy_log_std": law.log_std,
-                "noise": noise,
-            }
+            last = self._journal.transitions[-1]
+            follows = self._rig.episode_step > 0 and last["actor"] == Actor.POLICY
+            correlation = self._config.noise_correlation
+            noise = next_noise(rng, (self._actions.size,), last["noise"] if follows else None, correlation)
+            return policy_choice(self._rig, state.policy, noise) | {"policy_round": state.rounds}
         if self._controller is None:
             command = rng.uniform(-1, 1, self._actions.size)
             return {"actor": Actor.RANDOM, "action": self._actions.from_command(command, previous)}

@@ -9,7 +9,7 @@ import numpy as np
 from bellflow.deployment.agent import Agent
 from bellflow.deployment.evaluation import run_episodes
 from bellflow.io.journal import Journal, ends_episode
-from bellflow.io.metrics import Row, append_metrics, recover_metrics
+from bellflow.io.metrics import Row, append_metrics, drop_torn_line, read_metrics
 from bellflow.io.rig import Rig
 from bellflow.io.run_folder import METRICS, Run
 from bellflow.learning.state import State
@@ -58,7 +58,8 @@ class Monitor:
         )
         self._saved, self._saved_at = state, time.perf_counter()
 
-        rows = recover_metrics(run.folder / METRICS)
+        drop_torn_line(run.folder / METRICS)
+        rows = read_metrics(run.folder / METRICS)
         evaluations = [row for row in rows if "eval_return" in row]
         last_row = rows[-1] if rows else {"steps": 0, "round": 0, "seconds": 0.0}
         self._logged = int(last_row["steps"]), int(last_row["round"])

@@ -18,6 +18,7 @@ from bellflow.io.rig import Rig
 from bellflow.io.run_folder import CHECKPOINT, JOURNAL, Run, locked, new_folder
 from bellflow.io.user_code import find_functions, name_of
 from bellflow.messages import notify
+from bellflow.report.page import write_report
 from bellflow.training.collector import Collector
 from bellflow.training.learner import Learner
 from bellflow.training.loop import algorithm_1
@@ -52,8 +53,8 @@ def start_run(call: Call, out: Path | None, settings: Mapping[str, Any]) -> Agen
         learner = Learner(config, interface, functions)
         config, env_name = _settle(config, call.env, env, interface)
         with _second_environment(call, env, config, interface) as eval_env:
-            folder = out or new_folder(env_name or type(getattr(env, "unwrapped", env)).__name__)
-            run = Run(folder.absolute(), config, interface, env_name)
+            folder = out or new_folder(Path("runs"), env_name or environments.class_name(env).rpartition(".")[2])
+            run = Run(folder.absolute(), config, interface, env_name, environments.class_name(env))
             with locked(folder):
                 run.create()
                 try:
@@ -63,7 +64,9 @@ def start_run(call: Call, out: Path | None, settings: Mapping[str, Any]) -> Agen
                     raise
 
 
-def resume_run(call: Call, folder: Path, steps: int | None, given: Mapping[str, Any]) -> Agent:
+def resume_run(
+    call: Call, folder: Path, steps: int | None, simulator: bool | None, given: Mapping[str, Any]
+) -> Agent:
     Run.open(folder)  # a mistyped path must not be created by the lock
     with locked(folder):
         run = Run.open(folder)
@@ -72,9 +75,11 @@ def resume_run(call: Call, folder: Path, steps: int | None, given: Mapping[str, 
         require_within_limit(run.interface.sizes, run.config.steps)
         functions = find_functions(run.config, given)
         learner = Learner(run.config, run.interface, functions)
-        call = replace(call, env=run.env_name() if call.env is None else call.env)
-        with environments.opened(call.env, run.config.env_kwargs) as env:
-            run.interface.require_match(env)
+        with run.opened(call.env) as env:
+            run = replace(run, config=run.config_for(env, simulator), env_class=environments.class_name(env))
+            if isinstance(call.env, str) and run.env not in (None, call.env):  # later commands use this one
+                run = replace(run, config=run.config.model_copy(update={"env_kwargs": {}}), env=call.env)
+            call = replace(call, env=run.env if call.env is None else call.env)
             with _second_environment(call, env, run.config, run.interface) as eval_env:
                 return _train(run, call, env, eval_env, learner, functions)
 
@@ -146,7 +151,9 @@ def _train(run: Run, call: Call, env: Any, eval_env: Any, learner: Learner, func
         monitor.save()
     if not monitor.state.rounds:
         notify(f"Nothing is learned yet: warm-up takes {config.warmup_steps:,} steps. Resume with more.")
-    return Agent(run, monitor.state)
+    agent = Agent(run, monitor.state)
+    write_report(agent, journal.transitions)
+    return agent
 
 
 def _announce(run: Run) -> None:

@@ -1,0 +1,39 @@
+"""From stored transitions to what is learned, with the user's reward and termination rules applied.
+
+Rules are applied as data is used, so the stored rewards stay the real ones.
+"""
+
+import numpy as np
+
+from bellflow.io.interface import Interface
+from bellflow.io.user_code import batched_rule
+from bellflow.learning.scaling import Steps
+from bellflow.types import Transitions, UserFunctions
+
+
+class Labeller:
+    def __init__(self, interface: Interface, functions: UserFunctions) -> None:
+        self._action_scale = interface.actions.scale
+        self.reward_rule = batched_rule("reward_fn", functions.reward_fn, interface)
+        self.termination_rule = batched_rule("termination_fn", functions.termination_fn, interface)
+
+    def __call__(self, rows: Transitions) -> Steps:
+        transition = rows["observation"], rows["action"], rows["next_observation"]
+        reward, terminated = rows["reward"], rows["terminated"]
+        if self.reward_rule:
+            reward = np.asarray(self.reward_rule(*transition), np.float64)
+        if self.termination_rule:
+            terminated = np.asarray(self.termination_rule(*transition)) > 0
+        return Steps(
+            observation=rows["observation"],
+            action=self._action_scale.standardise(rows["action"]),
+            next_observation=rows["next_observation"],
+            reward=reward,
+            endings=np.column_stack([terminated, rows["unsafe"]]),
+        )
+
+    def relabelled(self, rows: Transitions) -> Transitions:
+        """A copy that holds the rules' rewards and terminations."""
+        steps, rows = self(rows), rows.copy()
+        rows["reward"], rows["terminated"] = steps.reward, steps.endings[:, 0]
+        return rows

@@ -1,0 +1,71 @@
+"""Differentiable rollouts of an actor in any dynamics, and the randomness that drives them."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from bellflow.config import Recipe
+from bellflow.learning.dynamics import Dynamics, Imagined
+from bellflow.learning.networks import Network
+from bellflow.learning.policy import distribution
+from bellflow.types import Array
+
+MAX_GRADIENT_NORM = 10.0
+"""Gradients through a model are now and then huge."""
+
+
+class Draws(NamedTuple):
+    """The randomness of each update, drawn on the host: XLA's generators are slow to compile and to run."""
+
+    restarts: Array
+    """[update, row, state]: real states."""
+    uniform: Array
+    """[update, row]: decides which particles restart."""
+    picks: Array
+    """[update, step]: ensemble members."""
+    noise_start: Array
+    """[update]: where the update's stretch of the round's shared normal numbers begins."""
+
+
+class Path(NamedTuple):
+    """A rollout, [step, row, ...], and the policy's choice in the state that it ends in."""
+
+    commands: Array
+    log_densities: Array
+    steps: Imagined
+    last_command: Array
+    last_log_density: Array
+
+
+def draw(rng: np.random.Generator, restarts: Array, row_noise: int, recipe: Recipe) -> tuple[Draws, Array]:
+    """A round's draws and its normal numbers. `row_noise` is the size of an action plus the model's noise."""
+    updates, rows = recipe.agent_updates, recipe.batch_size
+    stretch = (recipe.horizon + 1) * rows * row_noise
+    spare = max(3 * stretch, 50_000)
+    draws = Draws(
+        restarts=restarts.reshape(updates, rows, -1),
+        uniform=rng.random((updates, rows), np.float32),
+        picks=rng.integers(recipe.model_members, size=(updates, recipe.horizon), dtype=np.uint32),
+        noise_start=rng.integers(spare, size=updates, dtype=np.uint32),
+    )
+    return draws, rng.standard_normal(stretch + spare, np.float32)
+
+
+def roll_out(actor: Network, dynamics: Dynamics, state: Array, draws: Draws, normals: Array) -> Path:
+    """One step from `state` for each pick in one update's `draws`."""
+    steps, rows, action_size = len(draws.picks), len(state), len(actor.heads[0].bias)
+    for_actions, for_model = (steps + 1) * rows * action_size, steps * rows * dynamics.noise_size
+    stretch = jax.lax.dynamic_slice_in_dim(normals, draws.noise_start, for_actions + for_model)
+    action_noise = stretch[:for_actions].reshape(steps + 1, rows, action_size)
+    model_noise = stretch[for_actions:].reshape(steps, rows, dynamics.noise_size)
+
+    def advance(state: Array, noise: Array) -> tuple[Array, Array]:
+        command, log_density = distribution(actor, state).sample(noise[0])
+        step = dynamics.step(state, command, *noise[1:])
+        return step.next_state, (command, log_density, step)
+
+    state, (commands, log_densities, imagined) = jax.lax.scan(
+        advance, state, (action_noise[:-1], model_noise, draws.picks)
+    )
+    return Path(commands, log_densities, imagined, *distribution(actor, state).sample(action_noise[-1]))

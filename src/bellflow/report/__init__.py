@@ -1,0 +1,1 @@
+"""report.html and other figures, drawn from measurements."""

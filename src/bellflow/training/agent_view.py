@@ -1,0 +1,42 @@
+"""The learned model as the agent sees it: standardised states, and rewards in units of their own size."""
+
+import jax
+import numpy as np
+
+from bellflow.io.actions import ActionCodec
+from bellflow.io.labelling import Labeller
+from bellflow.learning.dynamics import Dynamics, LearnedDynamics, RateLimited
+from bellflow.learning.scaling import Scale
+from bellflow.learning.state import State
+from bellflow.types import Array
+
+_VALUE_MARGIN = 10.0
+"""Room for the entropy bonus beyond the values that rewards alone can reach."""
+
+
+def dynamics_for_agent(
+    state: State, actions: ActionCodec, rules: Labeller, discount: float
+) -> tuple[Dynamics, Array]:
+    """The dynamics, and the range of values that are possible in it."""
+    statistics = state.statistics
+    centre, unit = statistics.reward_units(bool(statistics.endings[0] or rules.termination_rule))
+    worst, best = (np.array(statistics.reward_range) - centre) / unit / (1 - discount)
+    worst, best = min(worst, 0), max(best, 0)
+    observation, outcome = statistics.observation.scale(), statistics.outcome.scale()
+    gain = np.append(observation.gain, 1 / unit)
+    dynamics: Dynamics = LearnedDynamics(
+        predictor=state.predictor,
+        # Were a failed check worth 0, a task with negative rewards would teach the policy to seek it.
+        ending_values=np.array([0, worst]),
+        outcome_slope=outcome.std * gain,
+        outcome_offset=(outcome.mean - np.append(np.zeros_like(observation.mean), centre)) * gain,
+        observation_scale=observation,
+        action_scale=actions.scale,
+        reward_scale=Scale(centre, unit, 1 / unit),
+        reward_rule=rules.reward_rule,
+        termination_rule=rules.termination_rule,
+    )
+    if actions.max_change is not None:
+        dynamics = RateLimited(dynamics, actions.max_change * actions.scale.gain)
+    value_range = np.array([worst - _VALUE_MARGIN, best + _VALUE_MARGIN])
+    return jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), (dynamics, value_range))

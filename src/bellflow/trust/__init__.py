@@ -1,0 +1,1 @@
+"""Measurements of a model against data that it has not seen."""
