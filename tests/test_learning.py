@@ -56,11 +56,13 @@ def test_the_policy_and_the_model_are_right_on_the_slider(slider_agent):
 
 
 def test_truncation_is_not_termination():
-    assert critic_value(train(Counter(terminates=False), steps=2500), [0, 7]) == pytest.approx(10, abs=0.2)
+    assert critic_value(train(Counter(terminates=False), steps=2500, early_rounds=1), [0, 7]) == pytest.approx(
+        10, abs=0.2
+    )
 
 
 def test_both_flags_at_once_is_terminal():
-    agent = train(Counter(terminates=True), steps=2500)
+    agent = train(Counter(terminates=True), steps=2500, early_rounds=1)
     assert critic_value(agent, [0, 7]) == pytest.approx(1 + 0.9 + 0.81, abs=0.1)
 
 
@@ -131,7 +133,7 @@ def test_the_window_forgets_old_data_and_the_folder_does_not():
 
 def test_every_round_stays_in_the_ball():
     rows = []
-    train(Slider(), steps=400, kl_radius=0.01, callback=lambda progress: rows.append(progress.metrics))
+    train(Slider(), steps=400, kl_radius=0.01, kl_growth=1, callback=lambda progress: rows.append(progress.metrics))
     distances = [row["kl"] for row in rows if "kl" in row]
     assert len(distances) == 7 and 0.008 < max(distances) <= 0.01
 

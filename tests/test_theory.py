@@ -23,7 +23,7 @@ from bellflow.theory.intervals import betting_interval, episode_score, model_ass
 from bellflow.theory.linear import LinearPolicy, LinearSystem, double_integrator
 from bellflow.theory.occupancy import bellman_flow, branch_weight, occupancy
 from bellflow.theory.tabular import TabularSystem, measure_errors
-from bellflow.training.sampling import sample
+from bellflow.training.sampling import truncate
 
 
 def random_problem(seed):
@@ -276,12 +276,14 @@ class ExactChain:
 
 def test_the_trainers_particles_converge_to_the_exact_branched_occupancy():
     rng, gamma, beta = np.random.default_rng(0), 0.7, 0.8
-    recipe = Recipe(gamma=gamma, step_weights="discounted", batch_size=4096, agent_width=2, horizon=1)
+    recipe = Recipe(gamma=gamma, late_step_weight=0, batch_size=4096, agent_width=2, horizon=1)
     real_chain, model_chain = np.eye(5)[[1, 2, 3, 3, 4]], rng.dirichlet(np.full(5, 0.5), 5)
     real_episode = np.zeros(40, [("step", int), ("state", np.float32)])
     real_episode["step"], real_episode["state"] = np.arange(40), np.arange(40).clip(max=3)
 
-    starts = sample(rng, real_episode, recipe.agent_updates * recipe.batch_size, recipe)["state"]
+    starts = truncate(real_episode, recipe, episodes_end=True).sample(
+        rng, recipe.agent_updates * recipe.batch_size
+    )["state"]
     _, particles, _ = improve(
         new_actor_critic(rng, 1, 1, recipe), np.zeros((4, recipe.batch_size, 1), np.float32),
         ExactChain(jnp.cumsum(model_chain, 1)), *draw(rng, starts, 2, recipe), beta, jnp.array([-1.0, 1]), recipe,

@@ -42,8 +42,8 @@ class Recipe(BaseModel):
     """Error that the model may add to a branched return, as a share of the range of returns."""
     beta_errors: Literal["absolute", "signed"] = "absolute"
     """How that error is measured. Choose signed for noisy systems, where even an exact model errs."""
-    step_weights: Literal["uniform", "discounted"] = "uniform"
-    """As model data and branch starts, real steps weigh alike, or gamma^t as in the paper's occupancy."""
+    late_step_weight: float | None = Field(None, ge=0, le=1)
+    """Step t of an episode weighs from 1 down to this, by gamma^t (default: 0.1, or 1 once one has terminated)."""
     objective: Literal["actor-critic", "branched-return"] = "actor-critic"
     """The gamma-discounted soft return from branched states, or the paper's beta-discounted return."""
     round_steps: int = Field(50, ge=1, le=MAX_STEPS)
@@ -78,25 +78,29 @@ class Recipe(BaseModel):
     """Cap on the largest singular value of each layer of the policy (default: none)."""
     agent_width: int = Field(128, ge=1, le=1024)
     """Units in each of the two hidden layers of the policy and the critics."""
-    agent_updates: int = Field(100, ge=1, le=10_000)
+    agent_updates: int = Field(70, ge=1, le=10_000)
     """Updates of the policy and the critics in a round."""
     horizon: int = Field(5, ge=1, le=50)
     """Model steps that the policy's gradient passes through."""
-    actor_learning_rate: float = Field(3e-4, gt=0)
+    actor_learning_rate: float = Field(7e-4, gt=0)
     """The policy's step size."""
     critic_learning_rate: float = Field(1e-3, gt=0)
     """The critics' step size."""
     target_entropy: float = Field(-0.5, lt=math.log(2))
     """Entropy that exploration keeps, in nats for each action dimension scaled to [-1, 1]."""
-    min_temperature: float = Field(0.1, gt=0)
-    """Least weight of entropy beside rewards of size 1. It keeps a safe but poor policy exploring."""
+    early_temperature: float = Field(0.14, gt=0)
+    """Early on, the least weight of entropy beside rewards of size 1. Past three actions, they share it."""
+    early_rounds: int = Field(240, ge=1)
+    """The round by which that floor has halved; it fades quickly after."""
     noise_correlation: float = Field(0.6, ge=0, lt=1)
     """Correlation of the exploration noise from one real step to the next."""
-    kl_radius: float = Field(0.15, gt=0)
+    kl_radius: float = Field(0.1, gt=0)
     """Radius of the ball round the data policy: the mean KL, in nats, that one round may move the policy."""
+    kl_growth: float = Field(8.0, ge=1)
+    """The radius grows in proportion to the data, from the end of warm-up, to at most this many times itself."""
     kl_centre: Literal["latest", "mixture"] = "latest"
     """The data policy: the one that acted last, or the mixture of all that acted in the window."""
-    policy_averaging: int = Field(8, ge=1)
+    policy_averaging: int = Field(24, ge=1)
     """The delivered policy averages the weights of about this many rounds; 1 is the latest alone."""
 
     @model_validator(mode="after")
@@ -161,7 +165,7 @@ _PAPER_ROUND_STEPS = 1_000
 _PAPER: dict[str, Any] = {
     "gamma": 0.9,
     "beta": 0.85,
-    "step_weights": "discounted",
+    "late_step_weight": 0.0,
     "objective": "branched-return",
     "horizon": 25,
     "round_steps": _PAPER_ROUND_STEPS,
@@ -176,8 +180,11 @@ _PAPER: dict[str, Any] = {
     "policy": "projected",
     "policy_spectral_norm": 1.3,
     "agent_width": 32,
+    "agent_updates": 100,
     "actor_learning_rate": 3e-3,
     "noise_correlation": 0.0,
+    "kl_radius": 0.2,
+    "kl_growth": 1.0,
     "kl_centre": "mixture",
     "policy_averaging": 1,
 }

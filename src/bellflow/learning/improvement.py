@@ -71,7 +71,8 @@ def _soft_returns(path: Path, agent: ActorCritic, value_range: Array, gamma: flo
     log_density = path.last_log_density
     for time in reversed(range(len(path.commands))):
         step = jax.tree.map(itemgetter(time), path.steps)
-        returns = step.reward + gamma * (step.survival * (returns - temperature * log_density) + step.end_value)
+        future = step.survival * (returns - temperature * log_density) + step.end_value
+        returns = step.reward + gamma * future
         log_density = path.log_densities[time]
     return returns[0], returns[1]
 
@@ -88,6 +89,12 @@ def improve(
     recipe: Recipe,
 ) -> tuple[ActorCritic, Array, Diagnostics]:
     """A round of updates. `particles` is [batch, row, state]; values are held within `value_range`."""
+    action_size = len(agent.actor.weights.heads[0].bias)
+    # Entropy keeps a safe but poor policy exploring; later it only holds a good one back.
+    rounds = agent.actor.updates / recipe.agent_updates
+    least_temperature = (
+        recipe.early_temperature * min(1, 3 / action_size) / (1 + (rounds / recipe.early_rounds) ** 4)
+    )
 
     def update(
         carry: tuple[ActorCritic, Array], inputs: tuple[Array, Draws]
@@ -111,11 +118,11 @@ def improve(
         critics = descend(agent.critics, gradient, recipe.critic_learning_rate)
         targets = blend(agent.target_critics, critics.weights, _TARGET_RATE)
 
-        entropy = -path.log_densities[0].mean() / path.commands.shape[-1]
+        entropy = -path.log_densities[0].mean() / action_size
         log_temperature = descend(
             agent.log_temperature, entropy - recipe.target_entropy, _TEMPERATURE_LEARNING_RATE
         )
-        floored = jnp.maximum(log_temperature.weights, jnp.log(recipe.min_temperature))
+        floored = jnp.maximum(log_temperature.weights, jnp.log(least_temperature))
         log_temperature = log_temperature._replace(weights=floored)
         first_step = jax.tree.map(itemgetter(0), path.steps)
         particles = particles.at[slot].set(flow(first_step, draws.restarts, draws.uniform, beta))

@@ -49,7 +49,7 @@ def learning_chart(metrics: Sequence[Row]) -> bytes:
         if series("eval_return").size:
             returns.plot(*series("eval_return"), "o-", label="evaluation")
         returns.set(title="Return of an episode", xlabel="real steps")
-        returns.legend()
+        returns.legend(frameon=True)
         errors.plot(*series("model_error"), ".")
         errors.set(title="Model's one-step error on new data", xlabel="real steps", ylabel="standard deviations")
         errors.set_ylim(bottom=0)

@@ -23,7 +23,7 @@ from bellflow.learning.rollouts import draw
 from bellflow.learning.state import State
 from bellflow.learning.trust_region import project
 from bellflow.training.agent_view import dynamics_for_agent
-from bellflow.training.sampling import sample
+from bellflow.training.sampling import Window, truncate
 from bellflow.trust.branches import pooled_beta, round_errors
 from bellflow.types import Actor, Array, Phase, Transitions, UserFunctions
 
@@ -36,6 +36,7 @@ _MIXTURE_STATES = 10_000
 class Learner:
     def __init__(self, config: Config, interface: Interface, functions: UserFunctions) -> None:
         self._recipe, self._seed = config.recipe, config.seed
+        self._warmup_steps = config.warmup_steps or 1
         self._interface, self._actions = interface, interface.actions
         self._clones_controller = config.controller is not None
         self.label = Labeller(interface, functions)
@@ -68,14 +69,14 @@ class Learner:
         )
         return state, measurements
 
-    def truncate(self, data: Transitions) -> Transitions:
-        return data if self._recipe.window is None else data[-self._recipe.window :]
+    def truncate(self, state: State, data: Transitions) -> Window:
+        return truncate(data, self._recipe, episodes_end=state.statistics.endings.any())
 
-    def fit(self, state: State, window: Transitions) -> tuple[State, Row]:
+    def fit(self, state: State, window: Window) -> tuple[State, Row]:
         recipe, model = self._recipe, state.model
         rng = Phase.FIT.rng(self._seed, int(state.rounds))
         for _ in range(1 if state.rounds else _FIRST_PASSES):
-            rows = sample(rng, window, recipe.model_updates * recipe.batch_size, recipe, recent=True)
+            rows = window.sample(rng, recipe.model_updates * recipe.batch_size, recent=True)
             batches = to_batches(self.label(rows), state.statistics, recipe.batch_size)
             if recipe.model_trend:
                 trend, batches = fit_trend(batches)
@@ -84,7 +85,7 @@ class Learner:
         _require_finite(state, "model", (loss, model.predictor(0)))
         return state._replace(model=model), {"model_loss": float(loss)}
 
-    def improve(self, state: State, window: Transitions) -> tuple[State, Row]:
+    def improve(self, state: State, window: Window) -> tuple[State, Row]:
         """Maximise the model's return, then come back inside the ball round the data policy."""
         rng = Phase.IMPROVE.rng(self._seed, int(state.rounds))
         if not state.rounds:
@@ -102,12 +103,12 @@ class Learner:
         )
         return state, measurements | {"kl": kl}
 
-    def _optimise(self, state: State, window: Transitions, rng: np.random.Generator) -> tuple[State, Row]:
+    def _optimise(self, state: State, window: Window, rng: np.random.Generator) -> tuple[State, Row]:
         recipe = self._recipe
         beta = pooled_beta(state.branch_errors, recipe) if recipe.beta == "auto" else recipe.beta
         discount = recipe.gamma if recipe.objective == "actor-critic" else beta
         dynamics, value_range = dynamics_for_agent(state, self._actions, self.label, discount)
-        starts = self._states(state, sample(rng, window, recipe.agent_updates * recipe.batch_size, recipe))
+        starts = self._states(state, window.sample(rng, recipe.agent_updates * recipe.batch_size))
         draws, normals = draw(rng, starts, self._actions.size + dynamics.noise_size, recipe)
         if recipe.objective == "branched-return":
             actor, value = jax.device_get(
@@ -123,9 +124,9 @@ class Learner:
             state, found = state._replace(agent=agent, particles=particles), diagnostics._asdict()
         return state, {name: float(value) for name, value in found.items()} | {"beta": beta}
 
-    def _project(self, state: State, window: Transitions, rng: np.random.Generator) -> tuple[Policy, float]:
+    def _project(self, state: State, window: Window, rng: np.random.Generator) -> tuple[Policy, float]:
         recipe = self._recipe
-        probes = window if recipe.kl_centre == "mixture" else sample(rng, window, _BALL_STATES, recipe, recent=True)
+        probes = window.rows if recipe.kl_centre == "mixture" else window.sample(rng, _BALL_STATES, recent=True)
         probes = probes[-_MIXTURE_STATES:]
         inputs = probes["observation"], self._actions.memory(probes["previous_action"])
         centre = state.data_policy(*inputs)
@@ -134,18 +135,19 @@ class Learner:
             acted = (probes["actor"] == Actor.POLICY)[:, None]
             stored = probes["policy_mean"], probes["policy_log_std"]
             centre = Gaussian(*(np.where(acted, own, latest) for own, latest in zip(stored, centre, strict=True)))
+        growth = min(state.statistics.transitions / self._warmup_steps, recipe.kl_growth)
         # Rounds learned in a row, as after an episode on hardware, may go as far as they would one by one.
-        radius = recipe.kl_radius * float(state.rounds - state.data_round + 1) ** 2
+        radius = recipe.kl_radius * growth * float(state.rounds - state.data_round + 1) ** 2
         proposal = Policy(state.agent.actor.weights, state.statistics.observation.scale())
         return project(proposal, state.data_policy, centre, *inputs, radius)
 
-    def _prepare_agent(self, state: State, window: Transitions) -> State:
+    def _prepare_agent(self, state: State, window: Window) -> State:
         """Put the particles on real states, and make the policy resemble what acted in warm-up."""
         recipe, actor = self._recipe, state.agent.actor
         rng = Phase.CLONE.rng(self._seed)
-        starts = self._states(state, sample(rng, window, state.particles[..., 0].size, recipe))
+        starts = self._states(state, window.sample(rng, state.particles[..., 0].size))
         for _ in range(_FIRST_PASSES if self._clones_controller else 0):
-            rows = sample(rng, window, recipe.agent_updates * recipe.batch_size, recipe)
+            rows = window.sample(rng, recipe.agent_updates * recipe.batch_size)
             commands = self._actions.to_command(rows["action"], rows["previous_action"])
             actor = jax.device_get(clone(actor, self._states(state, rows), commands, recipe))
         return state._replace(

@@ -30,7 +30,7 @@ def algorithm_1(state: State, source: Source, learner: Learner, observer: Observ
     while True:
         while (data := source.data_for(int(state.rounds))) is not None:
             state, surprise = learner.absorb(state, data)
-            window = learner.truncate(data)  # line 3
+            window = learner.truncate(state, data)  # line 3
             state, fit = learner.fit(state, window)  # line 4
             state, gain = learner.improve(state, window)  # line 5
             observer.round_done(state, surprise | fit | gain)

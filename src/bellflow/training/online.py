@@ -50,8 +50,8 @@ def start_run(call: Call, out: Path | None, settings: Mapping[str, Any]) -> Agen
     with environments.opened(call.env, config.env_kwargs) as env:
         interface = Interface.of(env, config)
         require_within_limit(interface.sizes, config.steps)
-        learner = Learner(config, interface, functions)
         config, env_name = _settle(config, call.env, env, interface)
+        learner = Learner(config, interface, functions)
         with _second_environment(call, env, config, interface) as eval_env:
             folder = out or new_folder(Path("runs"), env_name or environments.class_name(env).rpartition(".")[2])
             run = Run(folder.absolute(), config, interface, env_name, environments.class_name(env))

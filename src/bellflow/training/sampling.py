@@ -1,18 +1,37 @@
 """Which real transitions a round learns from. The cost depends on the count drawn, not on what is stored."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from bellflow.config import Recipe
 from bellflow.types import Transitions
 
 
-def sample(
-    rng: np.random.Generator, window: Transitions, count: int, recipe: Recipe, *, recent: bool = False
-) -> Transitions:
-    """With `recent`, the latest rows are favoured: a soft form of truncation."""
-    ages = (rng.random(count) ** (recipe.recency if recent else 1) * len(window)).astype(np.intp)
-    rows = window.take(len(window) - 1 - ages)
-    if recipe.step_weights == "uniform":
-        return rows
-    weights = recipe.gamma ** (rows["step"] - rows["step"].min())
-    return rows.take(rng.choice(count, count, p=weights / weights.sum()))
+class Window(NamedTuple):
+    rows: Transitions
+    recipe: Recipe
+    late_step_weight: float
+
+    def sample(self, rng: np.random.Generator, count: int, *, recent: bool = False) -> Transitions:
+        """With `recent`, the latest rows are favoured: a soft form of truncation."""
+        ages = (rng.random(count) ** (self.recipe.recency if recent else 1) * len(self.rows)).astype(np.intp)
+        chosen = len(self.rows) - 1 - ages
+        if self.late_step_weight < 1:
+            steps = self.rows["step"][chosen]
+            weights = self.late_step_weight + (1 - self.late_step_weight) * self.recipe.gamma ** (
+                steps - steps.min()
+            )
+            chosen = rng.choice(chosen, count, p=weights / weights.sum())
+        return self.rows.take(chosen)
+
+
+def truncate(data: Transitions, recipe: Recipe, episodes_end: bool) -> Window:
+    """The latest data, with late steps weighing less unless `episodes_end`.
+
+    An episode that cannot end may spend most of its steps stuck after a mishap, and the policy would learn to
+    live there. Where a mishap ends it, late steps are instead the best that the policy has reached.
+    """
+    automatic = 1.0 if episodes_end else 0.1
+    late_step_weight = automatic if recipe.late_step_weight is None else recipe.late_step_weight
+    return Window(data if recipe.window is None else data[-recipe.window :], recipe, late_step_weight)

@@ -18,7 +18,7 @@ from bellflow.messages import notify
 from bellflow.trust.assessment import Evidence
 from bellflow.types import Array, Phase, Transitions
 
-_MODEL_STEPS = 200_000
+_MODEL_STEPS = 100_000
 """How much simulation an audit spends on each policy."""
 
 
