@@ -26,13 +26,10 @@ def speed(work: Path, peers_python: str, prototype: str | None) -> None:
     def peer(name: str, seed: int) -> Job:
         return Job(work / f"{name}-{seed}", (peers_python, HERE / "peers.py", name, TASK, seed, GOAL))
 
-    ours, sac, mbpo = (
-        [learning.job(work, TASK, seed) for seed in SEEDS],
-        [peer("sac", seed) for seed in SEEDS],
-        peer("mbpo", 0),
-    )
+    ours = [learning.job(work, TASK, seed) for seed in SEEDS]
+    sac, mbpo = [peer("sac", seed) for seed in SEEDS], peer("mbpo", 0)
     draft = Job(work / "prototype", (sys.executable, prototype, TASK, "--steps", 10_000, "--episodes", 1))
-    run_all([sac[0], ours[0], *[draft] * bool(prototype), ours[1], sac[1], mbpo, ours[2], sac[2]])
+    run_all([sac[0], ours[0], *[draft] * bool(prototype), sac[1], ours[1], sac[2], mbpo, ours[2]])
 
     warmup = next(row["steps"] for row in ours[0].rows("metrics.jsonl") if row["round"])
     at_10_000 = [next(row for row in job.curve() if row["steps"] == 10_000) for job in ours]

@@ -59,6 +59,7 @@ def test_flags_override_the_file_and_a_runs_config_serves_as_one():
         ("train Pendulum-v1 --gamma nan", "finite"),
         ("train Pendulum-v1 --steps many", "steps = 'many'"),
         ("train Pendulum-v1 --eval-episodes 3", "unless eval_every"),
+        ("train Pendulum-v1 --preset paper --target-entropy 0", "unless the objective"),
         ("train Pendulum-v1 --env-kwargs {g:1}", "env_kwargs"),
         ('train Pendulum-v1 --env-kwargs {"mass":1}', "mass"),
         ("train Pendulum-v1 --safe-action 3", "outside the action space"),
@@ -87,3 +88,10 @@ def test_help_does_not_import_jax():
     command = [sys.executable, "-X", "importtime", "-m", "bellflow", "train", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--kl-radius" in result.stdout and "jax" not in result.stderr
+
+
+def test_the_manual_gives_every_setting_with_its_default():
+    manual = (Path(__file__).parents[1] / "docs" / "settings.md").read_text("utf-8")
+    for name, default in bellflow.Config().model_dump().items():
+        shown = "" if default in (None, {}) else f"`{str(default).lower()}`"
+        assert f"| `{name}` | {shown} |" in manual

@@ -55,6 +55,11 @@ def test_a_simulators_run_carried_to_another_class_takes_it_for_hardware():
     assert audited.events.count("reset") == 2 and resumed.events == ["reset"] + ["step"] * 5
 
 
+def test_a_simulators_settings_do_not_make_another_environment_one():
+    bellflow.train("Pendulum-v1", steps=1, out="run")
+    assert not bellflow.train("tasks:Slider", config="run/config.toml").config.simulator
+
+
 def test_no_second_instance_is_made_of_hardware():
     with pytest.raises(UsageError, match="eval_env"):
         bellflow.train(Slider(), eval_every=10)

@@ -49,7 +49,9 @@ def train(
     from bellflow.io.settings_file import read_settings
     from bellflow.training.online import Call, start_run
 
-    from_file = {} if config is None else read_settings(Path(config))[0]
+    from_file, source_run = ({}, {}) if config is None else read_settings(Path(config).expanduser())
+    if source_run and source_run.get("env") != env:
+        from_file.pop("simulator", None)  # that run's simulator may have been a model of this rig
     call = Call(env, eval_env, callback, progress, started)
     return start_run(call, None if out is None else Path(out).expanduser(), from_file | settings)
 

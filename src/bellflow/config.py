@@ -14,6 +14,7 @@ MAX_STEPS = 10_000_000
 MAX_EPISODES = 100_000
 MAX_ROWS_PER_ROUND = 500_000
 PER_ACTION_SETTINGS = "action_low", "action_high", "max_action_change", "safe_action"
+_ACTOR_CRITIC_SETTINGS = "critic_learning_rate", "target_entropy", "early_temperature", "early_rounds"
 
 PerAction = Annotated[tuple[float, ...], BeforeValidator(lambda value: np.ravel(value).tolist())]
 """One number for all action dimensions, or one for each."""
@@ -83,7 +84,7 @@ class Recipe(BaseModel):
     horizon: int = Field(5, ge=1, le=50)
     """Model steps that the policy's gradient passes through."""
     actor_learning_rate: float = Field(7e-4, gt=0)
-    """The policy's step size."""
+    """The policy's step size. With n actions, more than 3, the default is 3/n of this."""
     critic_learning_rate: float = Field(1e-3, gt=0)
     """The critics' step size."""
     target_entropy: float = Field(-0.5, lt=math.log(2))
@@ -93,7 +94,7 @@ class Recipe(BaseModel):
     early_rounds: int = Field(240, ge=1)
     """The round by which that floor has halved; it fades quickly after."""
     noise_correlation: float = Field(0.6, ge=0, lt=1)
-    """Correlation of the exploration noise from one real step to the next."""
+    """Correlation of the exploration noise between real steps. Its default shrinks like actor_learning_rate's."""
     kl_radius: float = Field(0.1, gt=0)
     """Radius of the ball round the data policy: the mean KL, in nats, that one round may move the policy."""
     kl_growth: float = Field(8.0, ge=1)
@@ -152,8 +153,13 @@ class Config(Recipe):
 
     @model_validator(mode="after")
     def _nothing_is_unused(self) -> Self:
-        if self.eval_every is None and self.eval_episodes != Config.model_fields["eval_episodes"].default:
-            raise ValueError("eval_episodes has no effect unless eval_every is set too")
+        for condition, holds, names in (
+            ("eval_every is set", self.eval_every is not None, ["eval_episodes"]),
+            ("the objective is actor-critic", self.objective == "actor-critic", _ACTOR_CRITIC_SETTINGS),
+        ):
+            for name in names:
+                if not holds and getattr(self, name) != Config.model_fields[name].default:
+                    raise ValueError(f"{name} has no effect unless {condition}")
         return self
 
     @property
@@ -208,7 +214,14 @@ def parse_config(settings: Mapping[str, Any]) -> Config:
         raise UsageError(f"Bad setting: {setting}{reason}.") from None
 
 
-def default_warmup(observation_size: int, action_size: int) -> int:
-    """Enough steps for a first model: more inputs need more data, and more actions more exploring."""
-    steps = 40 * (observation_size + action_size) * math.sqrt(action_size)
-    return min(max(50 * round(steps / 50), 100), 5_000)
+def sized_defaults(config: Config, observation_size: int, action_size: int) -> dict[str, Any]:
+    """Values, following the sizes of the spaces, for the settings that the user left alone."""
+    # More inputs need more data for a first model, and more actions need more exploring.
+    warmup = 40 * (observation_size + action_size) * math.sqrt(action_size)
+    # The same step in each of many actions is a larger step in all.
+    share = min(1, 3 / action_size)
+    gentler = {"actor_learning_rate", "noise_correlation"} - config.model_fields_set
+    return {
+        "warmup_steps": config.warmup_steps or min(max(50 * round(warmup / 50), 100), 5_000),
+        **{name: share * getattr(config, name) for name in gentler},
+    }

@@ -20,7 +20,8 @@ def read_settings(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except ValueError as error:
         raise UsageError(f"{path} is not TOML in UTF-8: {error}.") from error
-    return settings, settings.pop("run", {})
+    about = settings.pop("run") if isinstance(settings.get("run"), dict) else {}
+    return settings, about
 
 
 def write_settings(path: Path, config: Config, run: dict[str, Any]) -> None:

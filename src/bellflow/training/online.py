@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from bellflow.config import Config, default_warmup, parse_config
+from bellflow.config import Config, parse_config, sized_defaults
 from bellflow.deployment.agent import Agent
 from bellflow.errors import StorageError, UsageError, describe
 from bellflow.io import environments
@@ -93,7 +93,7 @@ def _settle(config: Config, given: Any, env: Any, interface: Interface) -> tuple
     settled = {
         "env_kwargs": kwargs,
         "simulator": environments.is_known_simulator(env) if config.simulator is None else config.simulator,
-        "warmup_steps": config.warmup_steps or default_warmup(*interface.sizes[:2]),
+        **sized_defaults(config, interface.sizes.observation, interface.sizes.action),
         "max_episode_steps": min(limits, default=None),
     }
     return config.model_copy(update=settled), name

@@ -35,7 +35,8 @@ def assess(agent: Agent, evidence: Evidence, reward_range: tuple[float, float] |
     episodes, rng = evidence.episodes, Phase.AUDIT.rng(seed)
     rows = np.concatenate(episodes)
     limits = reward_limits(agent, rows["reward"], reward_range)
-    task = Task(config.gamma, longest_cut(rows) or evidence.time_limit, limits, reward_range is not None)
+    time_limit = max(longest_cut(rows) or evidence.time_limit, *map(len, episodes))
+    task = Task(config.gamma, time_limit, limits, reward_range is not None)
 
     samples = returns.collect_samples(model, policy, episodes, evidence.starts, task, rng)
     discounted, undiscounted = (
