@@ -1,5 +1,7 @@
 """Return against real steps, with the default settings and with the other way of choosing beta."""
 
+import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +24,9 @@ CURVES = Path(__file__).parents[1] / "docs" / "curves.png"
 def job(work: Path, task: str, seed: int, *flags: str) -> Job:
     steps, every, episodes, _ = TASKS[task]
     folder = work / "-".join([task, str(seed), *flags[1::2]])
+    if task in LOCOMOTION and not seed and not flags:  # its stages make the logs for learning offline
+        settings = json.dumps({"steps": steps, "eval_every": every, "eval_episodes": episodes})
+        return Job(folder, (sys.executable, Path(__file__).with_name("teach.py"), task, folder, settings))
     return training_job(folder, task, steps, seed, "--eval-every", every, "--eval-episodes", episodes, *flags)
 
 

@@ -5,14 +5,17 @@ from pathlib import Path
 
 import audits
 import learning
+import offline
 import speed
+from jobs import SEEDS
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--peers-python", required=True, help="the Python of the peers' environment")
 parser.add_argument("--prototype", help="the script of the recipe's first draft, to time beside Bellflow")
+parser.add_argument("--d3rlpy-python", help="the Python of d3rlpy's environment, to train it beside Bellflow")
+parser.add_argument("--rig-logs", type=Path, help="the folder that holds the two hardware logs")
+parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS, help="of the parts that learn from logs")
 parser.add_argument("--work", type=Path, default=Path("runs/benchmarks"), help="finished jobs here are reused")
-parser.add_argument("--only", nargs="+", choices=["speed", "learning", "scaling", "beta", "audit"])
-options = parser.parse_args()
 
 parts = {
     "speed": lambda: speed.speed(options.work, options.peers_python, options.prototype),
@@ -20,6 +23,12 @@ parts = {
     "scaling": lambda: speed.scaling(options.work, options.peers_python),
     "beta": lambda: learning.beta(options.work),
     "audit": lambda: audits.audit(options.work),
+    "offline": lambda: offline.offline(options.work, options.seeds, options.d3rlpy_python),
+    "compare": lambda: offline.compare(options.work, options.seeds),
+    "rigs": lambda: options.rig_logs and offline.rigs(options.work, options.seeds, options.rig_logs),
+    "reading": lambda: offline.reading(options.work),
 }
+parser.add_argument("--only", nargs="+", choices=list(parts))
+options = parser.parse_args()
 for name in options.only or parts:
     parts[name]()

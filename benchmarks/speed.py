@@ -27,9 +27,9 @@ def speed(work: Path, peers_python: str, prototype: str | None) -> None:
         return Job(work / f"{name}-{seed}", (peers_python, HERE / "peers.py", name, TASK, seed, GOAL))
 
     ours = [learning.job(work, TASK, seed) for seed in SEEDS]
-    sac, mbpo = [peer("sac", seed) for seed in SEEDS], peer("mbpo", 0)
+    sac, mbpo = peer("sac", 0), peer("mbpo", 0)
     draft = Job(work / "prototype", (sys.executable, prototype, TASK, "--steps", 10_000, "--episodes", 1))
-    run_all([sac[0], ours[0], *[draft] * bool(prototype), sac[1], ours[1], sac[2], mbpo, ours[2]])
+    run_all([ours[0], sac, ours[1], *[draft] * bool(prototype), mbpo, ours[2]])
 
     warmup = next(row["steps"] for row in ours[0].rows("metrics.jsonl") if row["round"])
     at_10_000 = [next(row for row in job.curve() if row["steps"] == 10_000) for job in ours]
@@ -38,11 +38,11 @@ def speed(work: Path, peers_python: str, prototype: str | None) -> None:
             "bellflow": [per_step(row, warmup) for row in at_10_000],
             "prototype": per_step(draft.rows()[-1], 2_500) if prototype else None,
             "mbpo": per_step(mbpo.rows()[-1], 1_249),  # it makes no update before its first fit
-            "sac": [per_step(job.rows()[-1], 1_000) for job in sac],
+            "sac": per_step(sac.rows()[-1], 1_000),
         },
         "to_goal": {
             "bellflow": [first_at_goal(job.curve()) for job in ours],
-            "sac": [first_at_goal(job.rows()) for job in sac],
+            "sac": first_at_goal(sac.rows()),
         },
     }
     save("speed", results)

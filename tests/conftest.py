@@ -10,7 +10,7 @@ from tasks import QUICK, Slider
 
 @pytest.fixture(scope="session", autouse=True)
 def _share_compiled_code_with_subprocesses(tmp_path_factory):
-    cache = str(tmp_path_factory.mktemp("compiled"))
+    cache = os.environ.get("JAX_COMPILATION_CACHE_DIR") or str(tmp_path_factory.mktemp("compiled"))
     jax.config.update("jax_compilation_cache_dir", cache)
     os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
     os.environ["PYTHONPATH"] = str(Path(__file__).parent)

@@ -23,6 +23,7 @@ QUICK = {
     "actor_learning_rate": 1e-3,
     "warmup_steps": 100,
 }
+ON_LOGS = {name: value for name, value in QUICK.items() if name != "warmup_steps"}
 QUICK_FLAGS = [word for name, value in QUICK.items() for word in (f"--{name.replace('_', '-')}", str(value))]
 
 
@@ -97,6 +98,21 @@ class Signalled(Noisy):
             os.kill(os.getpid(), getattr(signal, name))
         os.write(1, b"chatter\n")
         return super().step(action)
+
+
+def slider_log(gain, noise, seed, env=None, offset=0.0, episodes=60):
+    """Episodes of a noisy proportional controller, without final observations."""
+    env, rng, rows = env or Slider(), np.random.default_rng(seed), []
+    for episode in range(episodes):
+        observation, _ = env.reset(seed=1_000 * (seed + 1) + episode)
+        for _ in range(env.length):
+            action = np.clip(offset - gain * observation[:1] + rng.normal(0, noise), -1, 1)
+            following, reward, *_ = env.step(action)
+            rows.append((observation, action, reward, episode))
+            observation = following
+    return dict(
+        zip(("observations", "actions", "rewards", "episode"), map(np.array, zip(*rows, strict=True)), strict=True)
+    )
 
 
 def to_centre(observation):

@@ -25,7 +25,7 @@ def test_predict_follows_stable_baselines(slider_agent):
 
 @pytest.mark.parametrize(
     ("observation", "message"),
-    [([np.nan, 7], "nan"), ([1, 2, 3], "shape"), ("text", "numbers"), ({}, "numbers")],
+    [([np.nan, 7], "nan"), ([1, 2, 3], "shape"), ("text", "numbers"), ({}, "one entry named")],
 )
 def test_a_bad_observation_gives_no_action(slider_agent, observation, message):
     with pytest.raises(UsageError, match=message):

@@ -46,7 +46,7 @@ def test_the_density_is_finite_at_the_bounds():
 def test_kl_matches_quadrature():
     first, second = stats.norm(0.3, 0.5), stats.norm(-0.2, 1.5)
     expected = first.expect(lambda x: first.logpdf(x) - second.logpdf(x))
-    assert Gaussian(0.3, np.log(0.5)).kl(Gaussian(-0.2, np.log(1.5))) == pytest.approx(expected)
+    assert Gaussian(np.array(0.3), np.log(0.5)).kl(Gaussian(-0.2, np.log(1.5))) == pytest.approx(expected)
 
 
 @seeds

@@ -85,7 +85,7 @@ def test_a_full_disk_stops_the_run_before_a_step_that_could_not_be_stored():
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, (hard_limit, hard_limit))
     np.testing.assert_array_equal(bellflow.load("run").transitions()["action"], env.actions)
-    bellflow.resume("run")
+    bellflow.resume("run", simulator=True)
     train(steps=3050, out="unbroken", **settings)
     assert stored("run") == stored("unbroken")
 
@@ -147,7 +147,7 @@ def test_a_non_finite_loss_keeps_the_last_good_policy():
             return np.array([self.x, 7.0 if len(self.actions) < 170 else -7.0])
 
     good = []
-    with pytest.raises(LearningDiverged, match="round 3"):
+    with pytest.raises(LearningDiverged, match="reward_fn gives a real transition is not finite"):
         train(
             Jumping(),
             reward_fn=lambda observation, action, reached: jnp.log(reached[1]) - reached[0] ** 2,

@@ -15,7 +15,7 @@ import bellflow
 from bellflow import bound
 from bellflow.config import Recipe
 from bellflow.learning.dynamics import Imagined
-from bellflow.learning.improvement import improve, new_actor_critic
+from bellflow.learning.improvement import Terms, improve, new_actor_critic
 from bellflow.learning.rollouts import draw
 from bellflow.theory import demonstrations, distances
 from bellflow.theory.branch_length import BETA_GRID, largest_beta_measured
@@ -286,7 +286,8 @@ def test_the_trainers_particles_converge_to_the_exact_branched_occupancy():
     )["state"]
     _, particles, _ = improve(
         new_actor_critic(rng, 1, 1, recipe), np.zeros((4, recipe.batch_size, 1), np.float32),
-        ExactChain(jnp.cumsum(model_chain, 1)), *draw(rng, starts, 2, recipe), beta, jnp.array([-1.0, 1]), recipe,
+        ExactChain(jnp.cumsum(model_chain, 1)), *draw(rng, starts, 2, recipe),
+        Terms(beta, jnp.array([-1.0, 1]), 1e-3, 0.1), recipe,
     )  # fmt: skip
     model_chain[-1] = np.eye(5)[-1]
     live = occupancy(model_chain, occupancy(real_chain, np.eye(5)[0], gamma), beta)[:-1]

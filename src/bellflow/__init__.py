@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
-from bellflow.api import audit, bound, claims, evaluate, load, resume, train
+from bellflow.api import audit, bound, claims, compare, evaluate, fit, inspect, load, read, record, resume, train
 from bellflow.config import Config
 from bellflow.errors import (
     BellflowError,
@@ -20,18 +20,24 @@ if TYPE_CHECKING:
     from bellflow.deployment.agent import Agent
     from bellflow.deployment.evaluation import Evaluation
     from bellflow.deployment.world_model import Prediction
+    from bellflow.logs.dataset import Dataset
+    from bellflow.logs.inspection import Inspection
     from bellflow.training.monitor import Progress
-    from bellflow.trust.findings import Audit
+    from bellflow.trust.findings import Audit, Comparison, LogAudit
 
 __all__ = [
     "Agent",
     "Audit",
     "BellflowError",
+    "Comparison",
     "Config",
+    "Dataset",
     "EnvironmentFailure",
     "Evaluation",
     "HypothesisError",
+    "Inspection",
     "LearningDiverged",
+    "LogAudit",
     "Prediction",
     "Progress",
     "StorageError",
@@ -39,8 +45,13 @@ __all__ = [
     "audit",
     "bound",
     "claims",
+    "compare",
     "evaluate",
+    "fit",
+    "inspect",
     "load",
+    "read",
+    "record",
     "resume",
     "train",
 ]
@@ -52,6 +63,10 @@ for _name, _maker in (("LinearGaussian", "make_linear_gaussian"), ("DoubleIntegr
 _HOMES = {
     "Agent": "deployment.agent",
     "Audit": "trust.findings",
+    "Comparison": "trust.findings",
+    "Dataset": "logs.dataset",
+    "Inspection": "logs.inspection",
+    "LogAudit": "trust.findings",
     "Evaluation": "deployment.evaluation",
     "Prediction": "deployment.world_model",
     "Progress": "training.monitor",

@@ -14,13 +14,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from bellflow import api
-from bellflow.config import PER_ACTION_SETTINGS, Config, Recipe
+from bellflow.config import PER_ACTION_SETTINGS, Config, Recipe, unused_by
 from bellflow.errors import BellflowError, UsageError, unknown_name
 from bellflow.messages import notify
 
 Result = tuple[dict[str, Any], str]
 """A command's result for programs, and for people."""
 
+_LOG_HELP = "delimited text, Parquet, xlsx, npz, HDF5, or a Minari or run folder"
 _ENV_HELP = "a Gymnasium id, module:Id or module:Class; the module may lie in the current folder"
 
 
@@ -59,12 +60,17 @@ def _train(**options: Any) -> Result:
     return _where(api.train(**options))
 
 
+def _fit(**options: Any) -> Result:
+    return _where(api.fit(**options))
+
+
 def _resume(**options: Any) -> Result:
     return _where(api.resume(**options))
 
 
 def _where(agent: Any) -> Result:
-    return {"run": str(agent.folder), "steps": agent.config.steps}, str(agent.folder)
+    extent = {"steps": agent.config.steps} if agent.run.is_online else {"validation": agent.validation}
+    return {"run": str(agent.folder), **extent}, str(agent.folder)
 
 
 def _evaluate(**options: Any) -> Result:
@@ -74,6 +80,23 @@ def _evaluate(**options: Any) -> Result:
         f"(lowest {min(found.returns):.6g}, highest {max(found.returns):.6g})"
     )
     return {"mean_return": found.mean_return, **asdict(found)}, text
+
+
+def _record(**options: Any) -> Result:
+    found = api.inspect(api.record(**options))
+    return {"file": options["out"], **asdict(found)}, f"{found.headline} Mean return {found.mean_return:.6g}."
+
+
+def _inspect(**options: Any) -> Result:
+    found = api.inspect(**options)
+    return asdict(found), str(found)
+
+
+def _compare(**options: Any) -> Result:
+    from bellflow.report.summary import summarise_comparison
+
+    found = api.compare(**options)
+    return asdict(found), summarise_comparison(found)
 
 
 def _audit(**options: Any) -> Result:
@@ -104,19 +127,32 @@ def _parser(arguments: Sequence[str]) -> _Parser:
         added.add_argument("--json", action="store_true", help="print the result as one JSON object")
         return added
 
-    train = command(_train, "Learn a controller online.")
-    train.add_argument("env", metavar="ENV", help=_ENV_HELP)
-    train.add_argument("--out", metavar="DIR", help="the run's folder (default: a new one under runs/)")
-    train.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags override it")
-    _add_settings(train)
+    train = command(_train, "Learn a controller, online or from logs.")
+    train.add_argument("env", metavar="ENV", nargs="?", default=None, help=_ENV_HELP)
+    train.add_argument("--init", metavar="DIR", help="an earlier run, to go on from its weights and its data")
 
     resume = command(_resume, "Carry on a stopped or finished run.")
     resume.add_argument("--steps", metavar="N", help="the new total of real steps")
+    resume.add_argument("--rounds", metavar="N", help="the new total of rounds, for a run on logs")
 
     evaluate = command(_evaluate, "Measure the undiscounted return of a run's deterministic policy.")
-    evaluate.add_argument("--max-episode-steps", type=int, metavar="N", help="where to cut episodes")
 
-    audit = command(_audit, "Test a run's model on fresh episodes, and say how far to trust it.")
+    record = command(_record, "Log episodes of a run's policy.")
+    record.add_argument("--out", metavar="FILE", required=True, help=".npz, .csv, .tsv, .parquet, .hdf5 or .minari")
+    record.add_argument("--steps", type=int, metavar="N", help="stop after this many steps")
+    record.add_argument("--noise", type=float, metavar="X", help="times the policy's own (default: 1; 0 for none)")
+
+    inspect = command(_inspect, "Say what logs hold, and how they were read.")
+    fit = command(_fit, "Fit a dynamics model to logs, and test it on held-out rows.")
+
+    compare = command(_compare, "Rank runs' policies by their return, as estimated from logs.")
+    compare.add_argument("runs", metavar="DIR", nargs="+", help="the runs' folders")
+    compare.add_argument("--seed", type=int, metavar="S", help="of the model fitted to the logs (default: 0)")
+    compare.add_argument("--history", type=int, metavar="N", help="of that model (default: the runs' longest)")
+    for rule in ("reward_fn", "termination_fn"):
+        compare.add_argument(f"--{rule.replace('_', '-')}", metavar="X", help=Config.model_fields[rule].description)
+
+    audit = command(_audit, "Test a run's model on fresh episodes or logs, and say how far to trust it.")
     audit.add_argument("--reward-range", type=float, nargs=2, metavar=("LO", "HI"), help="needed for guarantees")
     audit.add_argument(
         "--baseline-episodes",
@@ -132,10 +168,25 @@ def _parser(arguments: Sequence[str]) -> _Parser:
     claims = command(_claims, "Draw the paper's claims from exactly solvable systems.")
     claims.add_argument("--out", metavar="FILE", help="a .png, .svg or .pdf file (default: claims.png)")
 
-    for with_episodes in (evaluate, audit):
+    for on_logs in (inspect, fit):
+        on_logs.add_argument("data", metavar="FILE", nargs="+", help=_LOG_HELP)
+    for on_logs in (train, audit, compare):
+        on_logs.add_argument(
+            "--data", metavar="FILE", nargs="+", action="extend", required=on_logs is compare, help=_LOG_HELP
+        )
+    for on_logs in (train, inspect, fit, audit, compare):
+        _add_columns(on_logs)
+    for learns in (train, fit):
+        learns.add_argument("--out", metavar="DIR", help="the run's folder (default: a new one under runs/)")
+        learns.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags override it")
+    _add_settings(train, ())
+    _add_settings(fit, unused_by("fit"))
+    for with_limit in (evaluate, record, compare):
+        with_limit.add_argument("--max-episode-steps", type=int, metavar="N", help="where to cut episodes")
+    for with_episodes in (evaluate, record, audit):
         with_episodes.add_argument("--episodes", type=int, metavar="N", help="how many to run (default: 10)")
         with_episodes.add_argument("--seed", type=int, metavar="S", help="the first episode's seed (default: 0)")
-    for on_a_run in (resume, evaluate, audit):
+    for on_a_run in (resume, evaluate, record, audit):
         on_a_run.add_argument("run", metavar="DIR", help="the run's folder")
         on_a_run.add_argument("--env", help=f"{_ENV_HELP} (default: the run's)")
         on_a_run.add_argument(
@@ -144,9 +195,20 @@ def _parser(arguments: Sequence[str]) -> _Parser:
     return parser
 
 
-def _add_settings(parser: _Parser) -> None:
+def _add_columns(parser: _Parser) -> None:
+    group = parser.add_argument_group("columns of a table")
+    for role, default in (("state", "obs_0, obs_1, ..."), ("action", "action_0, action_1, ...")):
+        group.add_argument(f"--{role}", metavar="COL", nargs="+", action="extend", help=f"default: {default}")
+    for role in ("reward", "episode", "terminated", "truncated"):
+        group.add_argument(f"--{role}", metavar="COL", help=f"default: {role}, if there is one")
+    group.add_argument("--time", metavar="COL", help="numbers or dates; a jump in it cuts the episode")
+
+
+def _add_settings(parser: _Parser, unused: Sequence[str]) -> None:
     of_run, of_learning = parser.add_argument_group("the run"), parser.add_argument_group("learning")
     for name, field in Config.model_fields.items():
+        if name in unused:
+            continue
         default = f" Default: {field.default}." if isinstance(field.default, int | float | str) else ""
         options: dict[str, Any] = {"help": f"{field.description}{default}"}
         if field.annotation in (bool, bool | None):

@@ -9,12 +9,13 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from bellflow.errors import UsageError, unknown_name
+from bellflow.types import Method, Sizes
 
 MAX_STEPS = 10_000_000
 MAX_EPISODES = 100_000
 MAX_ROWS_PER_ROUND = 500_000
 PER_ACTION_SETTINGS = "action_low", "action_high", "max_action_change", "safe_action"
-_ACTOR_CRITIC_SETTINGS = "critic_learning_rate", "target_entropy", "early_temperature", "early_rounds"
+_ACTOR_CRITIC_SETTINGS = "critic_learning_rate", "target_entropy", "early_temperature"
 
 PerAction = Annotated[tuple[float, ...], BeforeValidator(lambda value: np.ravel(value).tolist())]
 """One number for all action dimensions, or one for each."""
@@ -103,6 +104,12 @@ class Recipe(BaseModel):
     """The data policy: the one that acted last, or the mixture of all that acted in the window."""
     policy_averaging: int = Field(24, ge=1)
     """The delivered policy averages the weights of about this many rounds; 1 is the latest alone."""
+    early_homing: float = Field(3.0, ge=0)
+    """An early charge for leaving the start's pose, if no episode ends. With n actions, 1 - 3/n of it applies."""
+    pessimism: float = Field(0.03, ge=0)
+    """From logs: the odds that a step is fatal, for each multiple of the usual disagreement beyond the first."""
+    clone_radius: float = Field(2.5, gt=0)
+    """From logs: the radius of the ball round the logging policy's clone, as a mean KL in nats."""
 
     @model_validator(mode="after")
     def _round_fits_in_memory(self) -> Self:
@@ -124,6 +131,10 @@ class Config(Recipe):
     """paper: the defaults become those of Algorithm 1 as printed."""
     warmup_steps: int | None = Field(None, ge=1, le=MAX_STEPS)
     """Real steps before learning starts (default: from the sizes of the observation and the action)."""
+    rounds: int = Field(100, ge=1, le=100_000)
+    """From logs: rounds of policy improvement."""
+    history: int = Field(1, ge=1, le=500)
+    """Observations that the model and the policy see, with the actions between them."""
     env_kwargs: JsonObject = Field(default_factory=dict)
     """Keyword arguments for the environment's constructor, as JSON."""
     simulator: bool | None = None
@@ -193,6 +204,7 @@ _PAPER: dict[str, Any] = {
     "kl_growth": 1.0,
     "kl_centre": "mixture",
     "policy_averaging": 1,
+    "early_homing": 0.0,
 }
 
 
@@ -214,12 +226,20 @@ def parse_config(settings: Mapping[str, Any]) -> Config:
         raise UsageError(f"Bad setting: {setting}{reason}.") from None
 
 
-def sized_defaults(config: Config, observation_size: int, action_size: int) -> dict[str, Any]:
+def unused_by(method: Method) -> tuple[str, ...]:
+    """The settings that mean nothing to a kind of run."""
+    if method == "online":
+        return "rounds", "pessimism", "clone_radius"
+    of_environments = "steps", "warmup_steps", "env_kwargs", "simulator", "eval_every", "controller"
+    return *of_environments, *(() if method == "offline" else unused_by("online"))
+
+
+def sized_defaults(config: Config, sizes: Sizes) -> dict[str, Any]:
     """Values, following the sizes of the spaces, for the settings that the user left alone."""
     # More inputs need more data for a first model, and more actions need more exploring.
-    warmup = 40 * (observation_size + action_size) * math.sqrt(action_size)
+    warmup = 40 * (sizes.sensed + sizes.action) * math.sqrt(sizes.action)
     # The same step in each of many actions is a larger step in all.
-    share = min(1, 3 / action_size)
+    share = min(1, 3 / sizes.action)
     gentler = {"actor_learning_rate", "noise_correlation"} - config.model_fields_set
     return {
         "warmup_steps": config.warmup_steps or min(max(50 * round(warmup / 50), 100), 5_000),

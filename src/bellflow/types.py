@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,19 @@ Transitions: TypeAlias = np.ndarray
 """Real transitions, one record each, with the fields of `bellflow.io.journal.record_dtype`."""
 
 
+Method: TypeAlias = Literal["online", "offline", "fit"]
+"""How a run learns."""
+
+
+class Sizes(NamedTuple):
+    observation: int
+    """With any history."""
+    sensed: int
+    action: int
+    memory: int
+    """Of the previous action, under a rate limit."""
+
+
 class UserFunctions(NamedTuple):
     """The user's code that a run calls. Each field is described under the setting of the same name."""
 
@@ -25,12 +38,27 @@ class UserFunctions(NamedTuple):
     observation_check: Callable[[Observation], bool] | None = None
 
 
+RULES = "reward_fn", "termination_fn"
+"""The user's functions that learning calls. The others only touch an environment."""
+
+
 class Actor(IntEnum):
     """What chose a real action."""
 
     RANDOM = 0
     CONTROLLER = 1
     POLICY = 2
+    LOG = 3
+    """Unknown: the row came from a log or an earlier run."""
+
+
+class Use(IntEnum):
+    """What a run that learns from logs does with a row."""
+
+    TRAINING = 0
+    STOPPING = 1
+    """Says when to stop fitting."""
+    TESTING = 2
 
 
 class Phase(IntEnum):
@@ -43,6 +71,7 @@ class Phase(IntEnum):
     IMPROVE = 4
     CLONE = 5
     AUDIT = 6
+    RECORD = 7
 
     def rng(self, seed: int, index: int = 0) -> np.random.Generator:
         """The generator of one round, episode or step. Nothing carries over, so nothing needs saving."""

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from bellflow.deployment.agent import Agent
 from bellflow.io import environments
 from bellflow.io.interrupts import Interrupts
 from bellflow.io.rig import Rig
 from bellflow.io.run_folder import Run
 from bellflow.io.user_code import find_function
+from bellflow.learning.policy import Policy
 from bellflow.messages import notify
 
 UNLIMITED_EPISODE_STEPS = 10_000
@@ -29,7 +29,7 @@ class Evaluation:
         return fmean(self.returns)
 
 
-def run_episodes(agent: Agent, rig: Rig, episodes: int, seed: int) -> Evaluation:
+def run_episodes(policy: Policy, rig: Rig, episodes: int, seed: int) -> Evaluation:
     """Episode i of the deterministic policy starts from reset(seed=seed + i)."""
     limit = rig.max_episode_steps or UNLIMITED_EPISODE_STEPS
     returns, lengths, cut = [], [], 0
@@ -38,7 +38,7 @@ def run_episodes(agent: Agent, rig: Rig, episodes: int, seed: int) -> Evaluation
         total = 0.0
         for step in range(1, limit + 1):
             when = f"step {step} of evaluation episode {episode + 1}"
-            outcome = rig.step(agent.flat_action(rig.observation, rig.previous_action), when)
+            outcome = rig.step(rig.interface.actions.chosen_by(policy, rig.observation, rig.previous_action), when)
             total += outcome.reward
             if not rig.is_safe(when) or outcome.terminated or outcome.truncated:
                 break
@@ -61,6 +61,7 @@ def opened_rig(
     with run.opened(env) as made, Interrupts().handled() as interrupts:
         own_limit = None if env in (None, run.env) else environments.time_limit(made)
         limit = max_episode_steps or own_limit or run.config.max_episode_steps
-        config = run.config_for(made, simulator).model_copy(update={"max_episode_steps": limit})
+        run = run.meeting(made, simulator)
+        config = run.config.model_copy(update={"max_episode_steps": limit})
         with Rig(made, run.interface, config, check, interrupts) as rig:
             yield rig

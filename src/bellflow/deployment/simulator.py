@@ -18,10 +18,10 @@ class Simulator(gymnasium.Env[Observation, Array]):
 
     def __init__(self, model: WorldModel, transitions: Transitions, max_episode_steps: int | None) -> None:
         self._model = model
-        self._observations, self._actions = model.interface
+        self._observations, self._actions = model.interface.observations, model.interface.actions
         self.observation_space = copy.deepcopy(self._observations.space)
         self.action_space = copy.deepcopy(self._actions.space)
-        self._starts = transitions["observation"][transitions["step"] == 0]
+        self._starts = transitions["observation"][transitions["step"] == 0, : self._observations.size]
         if not len(self._starts):
             raise UsageError("The simulator starts from the run's transitions.bin, which is missing or empty.")
         self.max_episode_steps = max_episode_steps or longest_cut(transitions) or _DEFAULT_EPISODE_STEPS
@@ -34,9 +34,10 @@ class Simulator(gymnasium.Env[Observation, Array]):
         """`options={"observation": ...}` starts from a chosen observation."""
         super().reset(seed=seed)
         if options and "observation" in options:
-            self._observation = self._observations.flatten(options["observation"])
+            sensed = self._observations.flatten(options["observation"])
         else:
-            self._observation = self._observations.clip(self.np_random.choice(self._starts))
+            sensed = self._observations.clip(self.np_random.choice(self._starts))
+        self._observation = self._model.interface.history.start(sensed, self._actions.rest)
         self._steps = 0
         return self._observations.unflatten(self._observation), {}
 
@@ -49,6 +50,7 @@ class Simulator(gymnasium.Env[Observation, Array]):
             self._observation[None], action[None], member, self.np_random
         )
         observation = self._observations.unflatten(predicted[0])
-        self._observation = self._observations.flatten(observation)  # discrete parts go on from whole values
+        sensed = self._observations.flatten(observation)  # discrete parts go on from whole values
+        self._observation = self._model.interface.history.push(self._observation, action, sensed)
         self._steps += 1
         return observation, float(reward[0]), bool(ends[0]), self._steps >= self.max_episode_steps, {}

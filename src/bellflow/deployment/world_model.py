@@ -1,5 +1,7 @@
 """The learned model in the environment's own form and units."""
 
+import copy
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -16,6 +18,7 @@ from bellflow.types import Array, Observation
 class Prediction(NamedTuple):
     next_observation: Observation
     reward: Array
+    """None if the model learned from a log without rewards."""
     terminated: Array
     """Whether the episode more likely than not ends here, by termination or by the observation check."""
     uncertainty: Array
@@ -28,23 +31,40 @@ class WorldModel:
         self.predictor: Predictor = jax.device_get(state.predictor)
         self.observation_scale = state.statistics.observation.scale()
         self.outcome_scale = state.statistics.outcome.scale()
+        self.has_rewards = state.statistics.has_rewards
 
-    def predict(self, observation: Observation, action: Array) -> Prediction:
-        """The expected step from one observation and action, or from each of a batch."""
-        flat = self.interface.observations.flatten(observation)
-        means, _ = self.predictor.outcomes(self.inputs(flat, self.interface.actions.flatten(action)))
-        next_flat, reward, end_chance = self._apply(flat, means.mean(0))
+    def predict(
+        self, observation: Observation, action: Array, past: Sequence[tuple[Observation, Array]] = ()
+    ) -> Prediction:
+        """The expected step from one observation and action, or from each of a batch.
+
+        A model with a history also takes the `past` observations and actions, oldest first. Before those, the
+        system is taken to have stood still.
+        """
+        observations, actions, history, _ = self.interface
+        sensed = [observations.flatten(one) for one in (*(seen for seen, _ in past), observation)]
+        flat = history.start(sensed[0], actions.rest)
+        for (_, taken), reached in zip(past, sensed[1:], strict=True):
+            flat = history.push(flat, actions.flatten(taken), reached)
+        action = actions.flatten(action)
+        means, _ = self.predictor.outcomes(self.inputs(flat, action))
+        next_flat, reward, end_chance = self._apply(flat, action, means.mean(0))
         return Prediction(
             next_observation=self.interface.observations.unflatten(next_flat),
-            reward=reward,
+            reward=reward if self.has_rewards else None,
             terminated=end_chance > 0.5,
-            uncertainty=np.sqrt(means.var(0).mean(-1)),
+            uncertainty=np.sqrt(means.var(0)[..., : None if self.has_rewards else -1].mean(-1)),
         )
+
+    def without_endings(self) -> "WorldModel":
+        endless = copy.copy(self)
+        endless.predictor = self.predictor._replace(endings_seen=np.zeros(2))
+        return endless
 
     def mean_step(self, observation: Array, action: Array) -> tuple[Array, Array, Array]:
         """The ensemble's mean step on flat rows: the next observation, the reward and whether it ends."""
         means, _ = self.predictor.outcomes(self.inputs(observation, action))
-        next_flat, reward, end_chance = self._apply(observation, means.mean(0))
+        next_flat, reward, end_chance = self._apply(observation, action, means.mean(0))
         return next_flat, reward, end_chance > 0.5
 
     def sampled_step(
@@ -57,7 +77,7 @@ class WorldModel:
             rows = members == index
             mean, std = self.predictor.outcome(inputs[rows], index)
             outcome[rows] = mean + std * outcome[rows]
-        next_flat, reward, end_chance = self._apply(observation, outcome)
+        next_flat, reward, end_chance = self._apply(observation, action, outcome)
         return next_flat, reward, rng.random(len(inputs)) < end_chance
 
     def inputs(self, observation: Array, action: Array) -> Array:
@@ -69,8 +89,10 @@ class WorldModel:
             )
         return join(self.observation_scale.state(observation), self.interface.actions.scale.standardise(action))
 
-    def _apply(self, observation: Array, standard_outcome: Array) -> tuple[Array, Array, Array]:
+    def _apply(self, observation: Array, action: Array, standard_outcome: Array) -> tuple[Array, Array, Array]:
         outcome = self.outcome_scale.restore(standard_outcome)
-        next_flat = self.interface.observations.clip(observation + outcome[..., :-1])
+        observations, history = self.interface.observations, self.interface.history
+        sensed = observations.clip(observation[..., : history.sensed] + outcome[..., :-1])
+        next_flat = history.push(observation, action, sensed)
         chances = self.predictor.ending_chances(self.observation_scale.state(next_flat))
         return next_flat, outcome[..., -1][()], 1 - (1 - chances).prod(-1)

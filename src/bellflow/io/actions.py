@@ -20,7 +20,8 @@ _LARGEST_REAL_BOUND = 1e15
 class ActionCodec:
     """Actions are flat float64 rows in the environment's units, exactly representable in its dtype."""
 
-    def __init__(self, space: spaces.Space[Any], config: Config) -> None:
+    def __init__(self, space: spaces.Space[Any], config: Config, command_range: Array = None) -> None:
+        """`command_range` holds the actions that -1 and 1 stand for, if logs or an earlier run settled that."""
         if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.floating):
             raise UsageError(
                 f"The action space is {space}, but Bellflow needs continuous actions. Give the environment a "
@@ -31,10 +32,11 @@ class ActionCodec:
         if not 0 < self.size <= MAX_ACTION_SIZE:
             raise UsageError(f"The action holds {self.size:,} numbers; the limit is 1 to {MAX_ACTION_SIZE}.")
 
-        self.low, self.high = self._bounds(config)
-        half_range = (self.high - self.low) / 2
+        self.low, self.high = self._bounds(config, command_range)
+        self.command_range = np.array([self.low, self.high] if command_range is None else command_range)
+        half_range = (self.command_range[1] - self.command_range[0]) / 2
         gain = np.divide(1, half_range, out=np.zeros(self.size), where=half_range > 0)
-        self.scale = Scale(self.low + half_range, half_range, gain)
+        self.scale = Scale(self.command_range[0] + half_range, half_range, gain)
 
         self.max_change = self._per_action(config, "max_action_change")
         if self.max_change is not None and (self.max_change <= 0).any():
@@ -91,10 +93,17 @@ class ActionCodec:
             return 0.0, 1.0
         return reachable((previous - self.scale.mean) * self.scale.gain, self.max_change * self.scale.gain)
 
-    def _bounds(self, config: Config) -> tuple[Array, Array]:
+    def _bounds(self, config: Config, command_range: Array) -> tuple[Array, Array]:
         low, high = (self._within_space(config, name) for name in ("action_low", "action_high"))
         low = self.space.low.ravel().astype(np.float64) if low is None else low
         high = self.space.high.ravel().astype(np.float64) if high is None else high
+        if command_range is not None:
+            if (np.maximum(low, command_range[0]) - np.minimum(high, command_range[1]) > 1e-6 * np.abs(low)).any():
+                raise UsageError(
+                    f"The policy acts from {command_range[0]} to {command_range[1]}, outside the action limits, "
+                    f"{low} to {high}. Are the log's actions in other units?"
+                )
+            low, high = np.clip(command_range, low, high)
         if max(np.abs(low).max(), np.abs(high).max()) > _LARGEST_REAL_BOUND:
             raise UsageError(
                 f"The action space has no real bounds (low {low}, high {high}). Give the limits of the "

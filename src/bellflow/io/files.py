@@ -18,7 +18,7 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes | memoryview) -> None:
     """Readers see the old file or the new one, never a part."""
     draft = path.with_name(path.name + ".partial")
     with writing(path):

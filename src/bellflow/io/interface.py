@@ -1,5 +1,6 @@
 """What a task takes and gives: its two spaces, and how they are written down without a pickle."""
 
+from dataclasses import asdict
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -8,44 +9,100 @@ from gymnasium import spaces
 from bellflow.config import Config
 from bellflow.errors import UsageError
 from bellflow.io.actions import ActionCodec
-from bellflow.io.observations import ObservationCodec
-from bellflow.learning.state import Sizes
+from bellflow.io.columns import Columns
+from bellflow.io.observations import MAX_OBSERVATION_SIZE, ObservationCodec
+from bellflow.learning.history import History
+from bellflow.types import Array, Sizes
+
+_NO_COLUMNS = Columns()
 
 
 class Interface(NamedTuple):
     observations: ObservationCodec
     actions: ActionCodec
+    history: History
+    columns: Columns
+    """What the user's tables call things."""
 
     @classmethod
-    def of(cls, env: Any, config: Config) -> Self:
-        return cls(ObservationCodec(env.observation_space), ActionCodec(env.action_space, config))
+    def of(
+        cls,
+        observation_space: Any,
+        action_space: Any,
+        config: Config,
+        command_range: Array = None,
+        columns: Columns = _NO_COLUMNS,
+    ) -> Self:
+        observations = ObservationCodec(observation_space, columns.state)
+        actions = ActionCodec(action_space, config, command_range)
+        history = History(observations.size, actions.size, config.history)
+        if history.size > MAX_OBSERVATION_SIZE:
+            raise UsageError(
+                f"With a history of {config.history}, the state holds {history.size:,} numbers; the limit is "
+                f"{MAX_OBSERVATION_SIZE:,}. Shorten the history."
+            )
+        return cls(observations, actions, history, columns)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], config: Config) -> Self:
-        return cls(ObservationCodec(_build(stored["observation"])), ActionCodec(_build(stored["action"]), config))
+        names = {role: tuple(name) if isinstance(name, list) else name for role, name in stored["columns"].items()}
+        observations, actions = _build(stored["observation"]), _build(stored["action"])
+        return cls.of(observations, actions, config, np.array(stored["command_range"]), Columns(**names))  # type: ignore[arg-type]
 
     def to_json(self) -> dict[str, Any]:
         return {
             "observation": _describe(self.observations.space),
             "action": _describe(self.actions.space),
+            "command_range": self.actions.command_range.tolist(),
             "observation_names": self.observations.names,
+            "columns": asdict(self.columns),
         }
 
     @property
     def sizes(self) -> Sizes:
-        return Sizes(self.observations.size, self.actions.size, self.actions.memory_size)
+        return Sizes(self.history.size, self.observations.size, self.actions.size, self.actions.memory_size)
+
+    @property
+    def action_names(self) -> list[str]:
+        return list(self.columns.action) or [f"action[{index}]" for index in range(self.actions.size)]
+
+    def under(self, config: Config, columns: Columns = _NO_COLUMNS) -> "Interface":
+        """The same spaces and commands, for a run that continues this one's. It may learn of further `columns`."""
+        own_spaces, named = (self.observations.space, self.actions.space), self.columns.completed_by(columns)
+        new = Interface.of(*own_spaces, config, self.actions.command_range, named)
+        if new.sizes != self.sizes:
+            raise UsageError("Under --init, the history cannot change, nor can a max_action_change be added.")
+        return new
 
     def require_match(self, env: Any) -> None:
         """Refuse an environment in which this interface's numbers would mean something else."""
-        if sorted(ObservationCodec(env.observation_space).names) != sorted(self.observations.names):
-            raise UsageError(
-                f"This environment observes {env.observation_space}, but the run was trained on "
-                f"{self.observations.space}. Give the environment that the run was trained on."
-            )
+        self._require_observations(env)
         if env.action_space != self.actions.space:
             raise UsageError(
                 f"This environment takes {env.action_space}, but the run was trained on "
                 f"{self.actions.space}. Give the environment that the run was trained on."
+            )
+
+    def lent_to(self, env: Any, config: Config) -> "Interface":
+        """An interface that came from logs, in the form that `env` uses. Columns fit any space of their size."""
+        space, own = env.observation_space, self.observations.space
+        if not isinstance(own, spaces.Box):
+            self._require_observations(env)
+            space = own
+        sizes = ObservationCodec(space).size, int(np.prod(env.action_space.shape or 1))
+        if sizes != (self.observations.size, self.actions.size):
+            raise UsageError(
+                f"This environment has {sizes[0]} observations and {sizes[1]} actions, but the log has "
+                f"{self.observations.size} and {self.actions.size}. Give the environment that the log came from."
+            )
+        return Interface.of(space, env.action_space, config, self.actions.command_range, self.columns)
+
+    def _require_observations(self, env: Any) -> None:
+        found, own = (ObservationCodec(space).names for space in (env.observation_space, self.observations.space))
+        if sorted(found) != sorted(own):
+            raise UsageError(
+                f"This environment observes {env.observation_space}, but the run was trained on "
+                f"{self.observations.space}. Give the environment that the run was trained on."
             )
 
 

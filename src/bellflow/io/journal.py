@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from bellflow.errors import UsageError
-from bellflow.io.files import writing
-from bellflow.learning.state import Sizes
+from bellflow.io.files import write_atomically, writing
 from bellflow.messages import notify
-from bellflow.types import Array, Transitions
+from bellflow.types import Actor, Array, Sizes, Transitions
 
 MAX_JOURNAL_BYTES = 4 * 2**30
 
@@ -35,8 +34,7 @@ def record_dtype(sizes: Sizes) -> np.dtype[Any]:
         ("terminated", "?"),
         ("truncated", "?"),
         ("unsafe", "?"),
-        ("has_reward", "?"),
-        ("has_next_observation", "?"),
+        ("use", "u1"),
         ("checksum", "<u4"),
     ])  # fmt: skip
 
@@ -54,6 +52,11 @@ def ends_episode(transitions: Transitions) -> Array:
     return transitions["terminated"] | transitions["truncated"] | transitions["unsafe"]
 
 
+def with_next_state(transitions: Transitions) -> Transitions:
+    """A copy, without the rows of a log that does not say where they led."""
+    return transitions[~np.isnan(transitions["next_observation"][:, 0])]
+
+
 def longest_cut(transitions: Transitions) -> int:
     """The time limit that the data shows, or 0 if no episode reached one."""
     return int((transitions["step"][transitions["truncated"]] + 1).max(initial=0))
@@ -67,14 +70,21 @@ def read_journal(path: Path, sizes: Sizes) -> Transitions:
     return _read(path, record_dtype(sizes), capacity=0)[0]
 
 
+def write_journal(path: Path, transitions: Transitions) -> None:
+    """Start a journal with rows from elsewhere."""
+    raw = transitions.view(np.uint8).reshape(len(transitions), transitions.itemsize)
+    transitions["checksum"] = np.fromiter(map(_checksum, raw), np.uint32)
+    write_atomically(path, raw.data)
+
+
 def _checksum(record: Array) -> int:
     return zlib.crc32(record[:-4])
 
 
 def _read(path: Path, dtype: np.dtype[Any], capacity: int) -> tuple[Transitions, Transitions, int]:
-    """The whole records, the buffer of at least `capacity` that they begin, and where they end in the file."""
+    """The whole records, their buffer with room for `capacity` more, and where they end in the file."""
     stored = path.stat().st_size // dtype.itemsize if path.exists() else 0
-    buffer = np.zeros(max(capacity, stored), dtype)  # untouched pages take no memory
+    buffer = np.zeros(stored + capacity, dtype)  # untouched pages take no memory
     raw = buffer[:stored].view(np.uint8).reshape(stored, dtype.itemsize)
     if stored:
         with path.open("rb") as file:
@@ -93,12 +103,19 @@ class Journal:
     def __init__(self, path: Path, sizes: Sizes, capacity: int) -> None:
         self._path = path
         self.transitions, self._buffer, self._end = _read(path, record_dtype(sizes), capacity)
+        self.imported = int(np.count_nonzero(self.transitions["actor"] == Actor.LOG))
+        """Rows from logs or an earlier run. They come first."""
         with writing(path):
             path.touch()
             self._file = path.open("r+b", buffering=0)
 
     def __len__(self) -> int:
         return len(self.transitions)
+
+    @property
+    def steps(self) -> int:
+        """The real steps that this run took."""
+        return len(self) - self.imported
 
     def reserve(self) -> None:
         """Claim the next record's space, so that a full disk stops the run before a step and not after."""

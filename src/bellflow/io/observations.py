@@ -1,7 +1,7 @@
 """Observations of any supported space, to and from flat float64 rows."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from bellflow.errors import UsageError
+from bellflow.io.columns import positions
 from bellflow.types import Array, Observation
 
 MAX_OBSERVATION_SIZE = 1_024
@@ -31,8 +32,8 @@ class _Leaf(NamedTuple):
 class ObservationCodec:
     """Lays the leaves of a space side by side, in the space's key order. Discrete leaves are one-hot."""
 
-    def __init__(self, space: spaces.Space[Any]) -> None:
-        self.space = space
+    def __init__(self, space: spaces.Space[Any], column_names: Sequence[str] = ()) -> None:
+        self.space, self._column_names = space, list(column_names)
         self.size = 0
         self._leaves: dict[Path, _Leaf] = {}
         for path, leaf in _walk(space, ()):
@@ -49,15 +50,17 @@ class ObservationCodec:
     @property
     def names(self) -> list[str]:
         """A name for each flat column."""
-        return [
+        return self._column_names or [
             f"{leaf.name}[{index}]"
             for leaf in self._leaves.values()
             for index in range(leaf.columns.stop - leaf.columns.start)
         ]
 
-    def flatten(self, observation: Observation) -> Array:
-        """A checked copy of one observation, or of a batch with leading axes on every leaf."""
-        parts = [_encode(leaf, observation) for leaf in self._leaves.values()]
+    def flatten(self, observation: Observation, *, gaps: bool = False) -> Array:
+        """A checked copy of one observation, or of a batch with leading axes on every leaf. `gaps` allows NaN."""
+        if isinstance(self.space, spaces.Box) and (hasattr(observation, "keys") or hasattr(observation, "columns")):
+            observation = self._by_name(observation)
+        parts = [_encode(leaf, observation, gaps) for leaf in self._leaves.values()]
         if len(parts) == 1:
             return parts[0]
         if len({part.shape[:-1] for part in parts}) > 1:
@@ -82,6 +85,17 @@ class ObservationCodec:
     def clip(self, flat: Array) -> Array:
         """The nearest flat observation within the space's bounds."""
         return flat.clip(*self._bounds)
+
+    def _by_name(self, table: Any) -> Array:
+        """From a dict, a data frame or one of its rows."""
+        keys, columns = list(table.columns if hasattr(table, "columns") else table.keys()), []
+        for name in self._column_names or [f"obs_{index}" for index in range(self.size)]:
+            if len(found := positions(name, keys)) != 1:
+                raise UsageError(f"The observation needs one entry named {name!r}, but it has {keys}.")
+            columns.append(np.asarray(table[keys[found[0]]]))
+        if len({column.shape for column in columns}) > 1:
+            raise UsageError("The parts of the observation have different batch sizes.")
+        return np.stack(columns, axis=-1).reshape(columns[0].shape + self._leaves[()].shape)
 
     @cached_property
     def _bounds(self) -> tuple[Array, Array]:
@@ -122,7 +136,7 @@ def _categories(space: Any) -> list[Array]:
     return [first + np.arange(count) for first, count in zip(np.ravel(space.start), np.ravel(counts), strict=True)]
 
 
-def _encode(leaf: _Leaf, observation: Observation) -> Array:
+def _encode(leaf: _Leaf, observation: Observation, gaps: bool) -> Array:
     try:
         for key in leaf.path:
             observation = observation[key]
@@ -135,7 +149,7 @@ def _encode(leaf: _Leaf, observation: Observation) -> Array:
     if batch_axes < 0 or value.shape[batch_axes:] != leaf.shape:
         raise UsageError(f"{leaf.name} has shape {value.shape}, but its space has shape {leaf.shape}.")
     value = value.reshape(*value.shape[:batch_axes], math.prod(leaf.shape))
-    if not np.isfinite(value).all():
+    if not gaps and not np.isfinite(value).all():
         where = tuple(np.argwhere(~np.isfinite(value))[0])
         raise UsageError(f"{leaf.name}[{where[-1]}] is {value[where]}, not a finite number.")
     if not isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):

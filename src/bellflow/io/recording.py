@@ -1,5 +1,6 @@
 """Taking a real step and storing it, as one act."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from bellflow.io.journal import Journal
@@ -33,9 +34,19 @@ def record_step(rig: Rig, journal: Journal, episode: int, choice: Choice, when: 
         try:
             unsafe = not rig.is_safe(when)
         finally:  # the step happened, whatever the user's check does
-            fields = before | choice | outcome._asdict()
-            journal.append(episode=episode, unsafe=unsafe, has_reward=True, has_next_observation=True, **fields)
+            journal.append(episode=episode, unsafe=unsafe, **before, **choice, **outcome._asdict())
     if outcome.terminated or outcome.truncated or unsafe:
         rig.end_episode()
         return False
     return True
+
+
+def record_episode(
+    rig: Rig, journal: Journal, policy: Policy, noises: Iterator[Array], index: int, seed: int
+) -> None:
+    rig.reset(seed, f"episode {index + 1}")
+    for noise in noises:
+        when = f"step {rig.episode_step + 1} of episode {index + 1}"
+        if not record_step(rig, journal, index, policy_choice(rig, policy, noise), when):
+            break
+    journal.sync()

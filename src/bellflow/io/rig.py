@@ -72,7 +72,7 @@ class Rig:
             result = self._env.reset(seed=seed)
             if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
                 raise UsageError(f"it is not (observation, info). {OLD_API_CURE}")
-            self.observation = self._flatten(result[0])
+            self.observation = self.interface.history.start(self._flatten(result[0]), self.interface.actions.rest)
         self.previous_action, self.episode_step = self.interface.actions.rest, 0
         if not self.is_safe(when):
             raise EnvironmentFailure(
@@ -87,7 +87,7 @@ class Rig:
             result = self._env.step(self.interface.actions.unflatten(action))
             if not isinstance(result, tuple | list) or len(result) != 5:
                 raise UsageError(f"step did not return five values. {OLD_API_CURE}")
-            self.observation = self._flatten(result[0])
+            self.observation = self.interface.history.push(self.observation, action, self._flatten(result[0]))
             reward, terminated, truncated = map(_number, ("reward", "terminated", "truncated"), result[1:4])
         self.previous_action = action
         self.episode_step += 1

@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -60,8 +60,10 @@ def find_function(setting: str, config: Config, given: Mapping[str, Any]) -> Cal
     return function
 
 
-def find_functions(config: Config, given: Mapping[str, Any]) -> UserFunctions:
-    return UserFunctions(*(find_function(setting, config, given) for setting in UserFunctions._fields))
+def find_functions(
+    config: Config, given: Mapping[str, Any], settings: Sequence[str] = UserFunctions._fields
+) -> UserFunctions:
+    return UserFunctions(**{setting: find_function(setting, config, given) for setting in settings})
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ def batched_rule(setting: str, function: Callable[..., Any] | None, interface: I
     if function is None:
         return None
     rule = BatchedRule(function, interface)
-    observations, actions, _ = (jnp.zeros((2, size)) for size in interface.sizes)
+    observations, actions = jnp.zeros((2, interface.sizes.observation)), jnp.zeros((2, interface.sizes.action))
     try:
         jax.eval_shape(rule, observations, actions, observations)
     except Exception as error:

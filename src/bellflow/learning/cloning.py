@@ -1,30 +1,35 @@
-"""Making an actor copy given commands."""
+"""Making an actor copy given commands, by likelihood."""
 
 import jax
+import numpy as np
 
 from bellflow.config import Recipe
-from bellflow.learning.networks import Network
+from bellflow.learning.networks import Network, gaussian_loss
 from bellflow.learning.optimiser import Trainable, compiled, descend
-from bellflow.learning.policy import distribution
+from bellflow.learning.policy import Gaussian, distribution
 from bellflow.learning.spectral import normalise_spectra
 from bellflow.types import Array
 
-_LEARNING_RATE = 1e-3
-_LOG_STD = -1.5
-"""The clone explores by about a tenth of the action range: enough for the model to see what actions do."""
+CLONING_RATE = 3e-3
+
+
+def cloning_loss(law: Gaussian, commands: Array, least_std: float) -> Array:
+    """The negative log-likelihood of a command, up to a constant, had it been blurred by `least_std`."""
+    return ((law.miss(commands) ** 2 + least_std**2) * np.exp(-2 * law.log_std) / 2 + law.log_std).mean()
 
 
 @compiled
-def clone(actor: Trainable[Network], states: Array, commands: Array, recipe: Recipe) -> Trainable[Network]:
-    """One pass over rows of states and the commands given in them."""
+def clone(
+    actor: Trainable[Network], states: Array, commands: Array, rate: Array, least_std: Array, recipe: Recipe
+) -> Trainable[Network]:
+    """One pass over rows of states and the commands given in them. The deviation stays above `least_std`."""
 
     def loss(weights: Network, state: Array, command: Array) -> Array:
         law = distribution(weights, state)
-        # Compared after squashing, a command exactly at a bound is an ordinary target.
-        return ((law.mode() - command) ** 2 + 0.1 * (law.log_std - _LOG_STD) ** 2).mean()
+        return gaussian_loss(law.miss(command) ** 2 + least_std**2, jax.numpy.exp(law.log_std)).mean()
 
     def update(actor: Trainable[Network], batch: tuple[Array, Array]) -> tuple[Trainable[Network], None]:
-        actor = descend(actor, jax.grad(loss)(actor.weights, *batch), _LEARNING_RATE)
+        actor = descend(actor, jax.grad(loss)(actor.weights, *batch), rate)
         return normalise_spectra(actor, recipe.policy_spectral_norm), None
 
     batches = tuple(rows.reshape(-1, recipe.batch_size, rows.shape[-1]) for rows in (states, commands))

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 
+from bellflow.learning.history import History
 from bellflow.learning.model import Predictor
 from bellflow.learning.networks import join
 from bellflow.learning.scaling import STATE_LIMIT, Scale
@@ -37,6 +38,16 @@ class Dynamics(Protocol):
         """`pick` is one random index of an ensemble member."""
 
 
+class Wrapper:
+    """Dynamics that alter the steps of others."""
+
+    inner: Dynamics
+
+    @property
+    def noise_size(self) -> int:
+        return self.inner.noise_size
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class LearnedDynamics:
@@ -51,7 +62,8 @@ class LearnedDynamics:
     observation_scale: Scale
     action_scale: Scale
     reward_scale: Scale
-    """These three translate for the user's rules."""
+    """These three translate for the history and the user's rules."""
+    history: History = field(metadata={"static": True})
     reward_rule: Rule | None = field(metadata={"static": True})
     termination_rule: Rule | None = field(metadata={"static": True})
 
@@ -64,7 +76,7 @@ class LearnedDynamics:
         outcome = mean * self.outcome_slope + self.outcome_offset
         # Without the stop, the policy could gain by steering towards or away from the model's own doubt.
         scatter = jax.lax.stop_gradient(std * self.outcome_slope)[:, :-1] * noise
-        next_state = (state + outcome[:, :-1] + scatter).clip(-STATE_LIMIT, STATE_LIMIT)
+        next_state = self._moved(state, command, outcome[:, :-1] + scatter).clip(-STATE_LIMIT, STATE_LIMIT)
         reward = outcome[:, -1]
         terminates, trips = self.predictor.ending_chances(next_state).T
 
@@ -79,6 +91,14 @@ class LearnedDynamics:
         end_value = (1 - trips) * terminates * self.ending_values[0] + trips * self.ending_values[1]
         return Imagined(next_state, reward, (1 - trips) * (1 - terminates), end_value)
 
+    def _moved(self, state: Array, command: Array, change: Array) -> Array:
+        if self.history.length == 1:
+            return state + change
+        sensed, scale = self.history.sensed, self.observation_scale
+        action = self.action_scale.restore(command)
+        past = self.history.past_after(scale.restore(state), action, change * scale.std[:sensed])
+        return join(state[:, :sensed] + change, (past - scale.mean[sensed:]) * scale.gain[sensed:])
+
 
 def reachable(previous: Array, max_change: Array) -> tuple[Array, Array]:
     """Middle and half-width of the actions in [-1, 1] that a rate limit allows after `previous`.
@@ -91,19 +111,15 @@ def reachable(previous: Array, max_change: Array) -> tuple[Array, Array]:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class RateLimited:
+class RateLimited(Wrapper):
     """Dynamics under a limit on how fast actions change. The previous action ends the state."""
 
-    free: Dynamics
+    inner: Dynamics
     max_change: Array
-
-    @property
-    def noise_size(self) -> int:
-        return self.free.noise_size
 
     def step(self, state: Array, command: Array, noise: Array, pick: Array) -> Imagined:
         observed, previous = jnp.split(state, [state.shape[-1] - command.shape[-1]], axis=-1)
         middle, half_width = reachable(previous, self.max_change)
         action = middle + half_width * command
-        step = self.free.step(observed, action, noise, pick)
+        step = self.inner.step(observed, action, noise, pick)
         return step._replace(next_state=join(step.next_state, action))

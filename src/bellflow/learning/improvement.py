@@ -17,7 +17,7 @@ from bellflow.learning.dynamics import Dynamics
 from bellflow.learning.networks import Network, forward, join, new_network
 from bellflow.learning.optimiser import Trainable, blend, clip_norm, compiled, descend, trainable
 from bellflow.learning.policy import new_actor
-from bellflow.learning.rollouts import MAX_GRADIENT_NORM, Draws, Path, roll_out
+from bellflow.learning.rollouts import MAX_GRADIENT_NORM, Ball, Draws, Path, roll_out
 from bellflow.learning.spectral import normalise_spectra
 from bellflow.types import Array
 
@@ -40,9 +40,22 @@ class ActorCritic(NamedTuple):
     log_temperature: Trainable[Array]
 
 
+class Terms(NamedTuple):
+    """What may differ from round to round without compiling again."""
+
+    beta: Array
+    value_range: Array
+    """Values are held within it."""
+    actor_rate: Array
+    least_temperature: Array
+    ball: Ball | None = None
+    """With one, the temperature is the multiplier that keeps the policy inside, rather than its entropy up."""
+
+
 class Diagnostics(NamedTuple):
     critic_loss: Array
-    entropy: Array
+    slack: Array
+    """For each action dimension: the entropy above its target, or the KL left inside the ball."""
     temperature: Array
 
 
@@ -68,12 +81,12 @@ def _soft_returns(path: Path, agent: ActorCritic, value_range: Array, gamma: flo
     temperature = jnp.exp(agent.log_temperature.weights)
     final_values = values(agent.target_critics, path.steps.next_state[-1], path.last_command).clip(*value_range)
     returns = jnp.stack([final_values.mean(0), final_values.min(0)])
-    log_density = path.last_log_density
+    cost = path.last_cost
     for time in reversed(range(len(path.commands))):
         step = jax.tree.map(itemgetter(time), path.steps)
-        future = step.survival * (returns - temperature * log_density) + step.end_value
+        future = step.survival * (returns - temperature * cost) + step.end_value
         returns = step.reward + gamma * future
-        log_density = path.log_densities[time]
+        cost = path.costs[time]
     return returns[0], returns[1]
 
 
@@ -84,17 +97,12 @@ def improve(
     dynamics: Dynamics,
     draws: Draws,
     normals: Array,
-    beta: Array,
-    value_range: Array,
+    terms: Terms,
     recipe: Recipe,
 ) -> tuple[ActorCritic, Array, Diagnostics]:
-    """A round of updates. `particles` is [batch, row, state]; values are held within `value_range`."""
+    """A round of updates. `particles` is [batch, row, state]."""
     action_size = len(agent.actor.weights.heads[0].bias)
-    # Entropy keeps a safe but poor policy exploring; later it only holds a good one back.
-    rounds = agent.actor.updates / recipe.agent_updates
-    least_temperature = (
-        recipe.early_temperature * min(1, 3 / action_size) / (1 + (rounds / recipe.early_rounds) ** 4)
-    )
+    allowance = recipe.target_entropy if terms.ball is None else 0.0
 
     def update(
         carry: tuple[ActorCritic, Array], inputs: tuple[Array, Draws]
@@ -103,13 +111,13 @@ def improve(
         state = particles[slot]
 
         def actor_loss(actor: Network) -> tuple[Array, tuple[Path, Array]]:
-            path = roll_out(actor, dynamics, state, draws, normals)
-            objective, target = _soft_returns(path, agent, value_range, recipe.gamma)
-            entropy_cost = jnp.exp(agent.log_temperature.weights) * path.log_densities[0]
-            return (entropy_cost - objective).mean(), (path, target)
+            path = roll_out(actor, dynamics, state, draws, normals, terms.ball)
+            objective, target = _soft_returns(path, agent, terms.value_range, recipe.gamma)
+            first_cost = jnp.exp(agent.log_temperature.weights) * path.costs[0]
+            return (first_cost - objective).mean(), (path, target)
 
         gradient, (path, target) = jax.grad(actor_loss, has_aux=True)(agent.actor.weights)
-        actor = descend(agent.actor, clip_norm(gradient, MAX_GRADIENT_NORM), recipe.actor_learning_rate)
+        actor = descend(agent.actor, clip_norm(gradient, MAX_GRADIENT_NORM), terms.actor_rate)
         actor = normalise_spectra(actor, recipe.policy_spectral_norm)
 
         critic_loss, gradient = jax.value_and_grad(
@@ -118,16 +126,14 @@ def improve(
         critics = descend(agent.critics, gradient, recipe.critic_learning_rate)
         targets = blend(agent.target_critics, critics.weights, _TARGET_RATE)
 
-        entropy = -path.log_densities[0].mean() / action_size
-        log_temperature = descend(
-            agent.log_temperature, entropy - recipe.target_entropy, _TEMPERATURE_LEARNING_RATE
-        )
-        floored = jnp.maximum(log_temperature.weights, jnp.log(least_temperature))
+        slack = -path.costs[0].mean() / action_size - allowance
+        log_temperature = descend(agent.log_temperature, slack, _TEMPERATURE_LEARNING_RATE)
+        floored = jnp.maximum(log_temperature.weights, jnp.log(terms.least_temperature))
         log_temperature = log_temperature._replace(weights=floored)
         first_step = jax.tree.map(itemgetter(0), path.steps)
-        particles = particles.at[slot].set(flow(first_step, draws.restarts, draws.uniform, beta))
+        particles = particles.at[slot].set(flow(first_step, draws.restarts, draws.uniform, terms.beta))
         agent = ActorCritic(actor, critics, targets, log_temperature)
-        return (agent, particles), Diagnostics(critic_loss, entropy, jnp.exp(log_temperature.weights))
+        return (agent, particles), Diagnostics(critic_loss, slack, jnp.exp(log_temperature.weights))
 
     slots = jnp.arange(recipe.agent_updates) % len(particles)
     (agent, particles), diagnostics = jax.lax.scan(update, (agent, particles), (slots, draws))

@@ -7,22 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from bellflow.config import Recipe
-from bellflow.learning.networks import Layer, Network, forward, join, new_network, sigmoid, soft_step
+from bellflow.learning.networks import Layer, Network, forward, gaussian_loss, join, new_network, sigmoid, soft_step
 from bellflow.learning.optimiser import Trainable, compiled, descend, trainable
 from bellflow.learning.scaling import Statistics, Steps
 from bellflow.learning.spectral import normalise_spectra
-from bellflow.types import Array
+from bellflow.learning.trend import Trend, flat_trend
+from bellflow.types import Array, Sizes
 
 _LOG_STD_RANGE = -7.0, 1.0
 _ENDING_WIDTH = 64
 _ENDING_LEARNING_RATE = 3e-3
-
-
-class Trend(NamedTuple):
-    """A least-squares fit of the standardised outcome. The networks learn what it leaves, in units of `scatter`."""
-
-    layer: Layer
-    scatter: Array
 
 
 class Predictor(NamedTuple):
@@ -60,7 +54,7 @@ class Predictor(NamedTuple):
     def _with_trend(self, inputs: Array, mean: Array, std: Array) -> tuple[Array, Array]:
         if self.trend is None:
             return mean, std
-        return self.trend.layer(inputs) + self.trend.scatter * mean, self.trend.scatter * std
+        return self.trend(inputs) + self.trend.scatter * mean, self.trend.scatter * std
 
 
 class Model(NamedTuple):
@@ -71,9 +65,16 @@ class Model(NamedTuple):
     def predictor(self, endings_seen: Array) -> Predictor:
         return Predictor(self.members.weights, self.trend, self.ending.weights, endings_seen)
 
+    def shrunk(self, share: float) -> "Model":
+        """The model whose networks add only this share of their change of state to the trend."""
+        mean, *spread = self.members.weights.heads
+        factors = np.append(np.full(mean.bias.shape[-1] - 1, share), 1).astype(np.float32)
+        heads = Layer(mean.weight * factors, mean.bias * factors), *spread
+        return self._replace(members=self.members._replace(weights=self.members.weights._replace(heads=heads)))
+
 
 class Batches(NamedTuple):
-    """Standardised training data, [update, row, column]."""
+    """Standardised training data, [update, row, column]. An outcome that is unknown is NaN."""
 
     inputs: Array
     outcome: Array
@@ -81,13 +82,12 @@ class Batches(NamedTuple):
     endings: Array
 
 
-def new_model(rng: np.random.Generator, observation_size: int, action_size: int, recipe: Recipe) -> Model:
-    sizes = [observation_size + action_size] + [recipe.model_width] * recipe.model_depth
-    heads = [observation_size + 1] * (2 if recipe.model == "stochastic" else 1)
-    members = [trainable(new_network(rng, sizes, heads)) for _ in range(recipe.model_members)]
-    ending = new_network(rng, [observation_size, _ENDING_WIDTH], [2])
-    flat = Layer(np.zeros((sizes[0], heads[0]), np.float32), np.zeros(heads[0], np.float32))
-    trend = Trend(flat, np.ones(heads[0], np.float32)) if recipe.model_trend else None
+def new_model(rng: np.random.Generator, sizes: Sizes, recipe: Recipe) -> Model:
+    widths = [sizes.observation + sizes.action] + [recipe.model_width] * recipe.model_depth
+    heads = [sizes.sensed + 1] * (2 if recipe.model == "stochastic" else 1)
+    members = [trainable(new_network(rng, widths, heads)) for _ in range(recipe.model_members)]
+    ending = new_network(rng, [sizes.observation, _ENDING_WIDTH], [2])
+    trend = flat_trend(widths[0], heads[0]) if recipe.model_trend else None
     return Model(jax.tree.map(lambda *arrays: np.stack(arrays), *members), trend, trainable(ending))
 
 
@@ -117,30 +117,20 @@ def to_batches(steps: Steps, statistics: Statistics, batch_size: int) -> Batches
     return Batches(*(column.reshape(-1, batch_size, column.shape[-1]) for column in columns))
 
 
-def fit_trend(batches: Batches) -> tuple[Trend, Batches]:
-    """The trend, and the batches that leave the rest to the networks."""
-    inputs, outcome = (x.reshape(-1, x.shape[-1]).astype(np.float64) for x in (batches.inputs, batches.outcome))
-    solution = np.linalg.lstsq(np.column_stack([inputs, np.ones(len(inputs))]), outcome, rcond=1e-4)[0]
-    layer = Layer(solution[:-1].astype(np.float32), solution[-1].astype(np.float32))
-    rest = batches.outcome - layer(batches.inputs)
-    scatter = np.maximum(rest.std((0, 1)), np.float32(1e-6))  # below this lies only float32's rounding
-    return Trend(layer, scatter), batches._replace(outcome=rest / scatter)
-
-
 def _outcome_loss(network: Network, inputs: Array, outcome: Array, recipe: Recipe) -> Array:
     mean, std = _predict(network, inputs)
-    squared_error = (mean - outcome) ** 2
+    known = ~jnp.isnan(outcome)
+    squared_error = jnp.where(known, mean - outcome, 0) ** 2
     if recipe.model == "deterministic":
         return jnp.sqrt(squared_error.mean(-1) + 1e-8).mean()
-    # The gradient is that of the Gaussian log-likelihood with each term weighted by its deviation
-    # (beta-NLL at 1/2), which stops the model from giving up on hard columns. It needs no logarithm.
-    fixed_std = jax.lax.stop_gradient(std)
-    return (squared_error / (2 * fixed_std) + jax.lax.stop_gradient(squared_error) / std + std).mean()
+    return jnp.where(known, gaussian_loss(squared_error, std), 0).mean()
 
 
 @compiled
-def fit_model(model: Model, batches: Batches, recipe: Recipe) -> tuple[Model, Array]:
+def fit_model(model: Model, batches: Batches, first_rate: Array, recipe: Recipe) -> tuple[Model, Array]:
     """One pass over `batches` by every member and by the classifier. Returns the model and its mean loss."""
+    if model.trend is not None:
+        batches = batches._replace(outcome=(batches.outcome - model.trend(batches.inputs)) / model.trend.scatter)
     updates = len(batches.inputs)
 
     def fit_member(start: tuple[Trainable[Network], Array]) -> tuple[Trainable[Network], Array]:
@@ -151,7 +141,7 @@ def fit_model(model: Model, batches: Batches, recipe: Recipe) -> tuple[Model, Ar
             loss, gradient = jax.value_and_grad(_outcome_loss)(
                 network.weights, batches.inputs[batch], batches.outcome[batch], recipe
             )
-            rate = recipe.model_learning_rate * (1 - step / updates)  # a quiet finish averages out batch noise
+            rate = first_rate * (1 - step / updates)  # a quiet finish averages out batch noise
             network = descend(network, gradient, rate, recipe.model_weight_decay)
             return normalise_spectra(network, recipe.model_spectral_norm), loss
 
@@ -162,7 +152,8 @@ def fit_model(model: Model, batches: Batches, recipe: Recipe) -> tuple[Model, Ar
             logits = _ending_logits(weights, batch.next_state)
             return (jax.nn.softplus(logits) - batch.endings * logits).mean()  # cross-entropy
 
-        return descend(ending, jax.grad(loss)(ending.weights), _ENDING_LEARNING_RATE), None
+        rate = _ENDING_LEARNING_RATE * first_rate / recipe.model_learning_rate
+        return descend(ending, jax.grad(loss)(ending.weights), rate), None
 
     # One member at a time keeps its weights and optimiser state in the processor's cache.
     first_batches = jnp.arange(recipe.model_members) * updates // recipe.model_members

@@ -83,5 +83,13 @@ def sigmoid(x: Array) -> Array:
     return 0.5 + 0.5 * x.__array_namespace__().tanh(x / 2)
 
 
+def gaussian_loss(squared_error: Array, std: Array) -> Array:
+    """Its gradient is that of the negative log-likelihood with each term weighted by its deviation.
+
+    This is beta-NLL at 1/2, which stops a network from giving up on hard columns. It needs no logarithm.
+    """
+    return squared_error / (2 * jax.lax.stop_gradient(std)) + jax.lax.stop_gradient(squared_error) / std + std
+
+
 def join(*parts: Array) -> Array:
     return parts[0].__array_namespace__().concat(parts, axis=-1)

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bellflow.config import Recipe
-from bellflow.learning.networks import Network, forward, join, new_network
+from bellflow.learning.networks import Layer, Network, forward, join, new_network
 from bellflow.learning.scaling import Scale
 from bellflow.types import Array
 
 _LOG_STD_RANGE = -5.0, 2.0
 _PROJECTED_LOG_STD = -1.2
+_AT_BOUND = 0.995
 _LOG_SQRT_2_PI = 0.5 * float(np.log(2 * np.pi))
 
 
@@ -36,9 +37,19 @@ class Gaussian(NamedTuple):
 
     def kl(self, other: "Gaussian") -> Array:
         """KL(self || other) for each dimension. Squashing leaves it unchanged; projecting cannot raise it."""
+        xp = self.mean.__array_namespace__()
         log_ratio = self.log_std - other.log_std
-        shift = (self.mean - other.mean) * np.exp(-other.log_std)
-        return 0.5 * (np.exp(2 * log_ratio) + shift**2 - 1) - log_ratio
+        shift = (self.mean - other.mean) * xp.exp(-other.log_std)
+        return 0.5 * (xp.exp(2 * log_ratio) + shift**2 - 1) - log_ratio
+
+    def miss(self, command: Array) -> Array:
+        """How far the mean is from giving `command`. One at a bound is given by any mean beyond it."""
+        xp = self.mean.__array_namespace__()
+        error = self.mean - self._unsquash(command.clip(-_AT_BOUND, _AT_BOUND))
+        return xp.where((xp.abs(command) >= _AT_BOUND) & (error * command > 0), 0, error)
+
+    def _unsquash(self, command: Array) -> Array:
+        return self.mean.__array_namespace__().atanh(command)
 
 
 class ProjectedGaussian(Gaussian):
@@ -50,6 +61,9 @@ class ProjectedGaussian(Gaussian):
     def sample(self, noise: Array) -> tuple[Array, Array]:
         command = (self.mean + self.mean.__array_namespace__().exp(self.log_std) * noise).clip(-1, 1)
         return command, (-0.5 * noise**2 - _LOG_SQRT_2_PI - self.log_std).sum(-1)
+
+    def _unsquash(self, command: Array) -> Array:
+        return command
 
 
 def new_actor(rng: np.random.Generator, state_size: int, action_size: int, recipe: Recipe) -> Network:
@@ -96,3 +110,13 @@ class Policy(NamedTuple):
 
     def __call__(self, observation: Array, memory: Array) -> Gaussian:
         return distribution(self.actor, agent_state(self.scale, observation, memory))
+
+    def rescaled(self, scale: Scale) -> "Policy":
+        """The same policy, reading observations in another scale."""
+        (weight, bias), *later = self.actor.hidden
+        read, rest = np.split(weight, [len(scale.mean)])
+        first = Layer(
+            np.vstack([read * (scale.std * self.scale.gain)[:, None], rest]).astype(np.float32),
+            (bias + self.scale.standardise(scale.mean) @ read).astype(np.float32),
+        )
+        return Policy(self.actor._replace(hidden=(first, *later)), scale)

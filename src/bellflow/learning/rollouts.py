@@ -3,14 +3,16 @@
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from bellflow.config import Recipe
 from bellflow.learning.dynamics import Dynamics, Imagined
 from bellflow.learning.networks import Network
-from bellflow.learning.policy import distribution
+from bellflow.learning.policy import Gaussian, distribution
 from bellflow.types import Array
 
+_LEAST_CENTRE_LOG_STD = -3.0
 MAX_GRADIENT_NORM = 10.0
 """Gradients through a model are now and then huge."""
 
@@ -28,14 +30,28 @@ class Draws(NamedTuple):
     """[update]: where the update's stretch of the round's shared normal numbers begins."""
 
 
+class Ball(NamedTuple):
+    """The policies within a mean KL of `radius` from the actor `centre`."""
+
+    centre: Network
+    radius: Array
+
+    def excess(self, law: Gaussian, state: Array) -> Array:
+        """Far from its data a clone is sure of anything, so a large KL counts only as its square root."""
+        centre = distribution(self.centre, state)
+        kl = law.kl(centre._replace(log_std=centre.log_std.clip(_LEAST_CENTRE_LOG_STD)))
+        return (4 * jnp.sqrt(4 + kl) - 8).sum(-1) - self.radius
+
+
 class Path(NamedTuple):
     """A rollout, [step, row, ...], and the policy's choice in the state that it ends in."""
 
     commands: Array
-    log_densities: Array
+    costs: Array
+    """What the temperature prices: the command's log density, or else the KL beyond a ball's radius."""
     steps: Imagined
     last_command: Array
-    last_log_density: Array
+    last_cost: Array
 
 
 def draw(rng: np.random.Generator, restarts: Array, row_noise: int, recipe: Recipe) -> tuple[Draws, Array]:
@@ -52,7 +68,9 @@ def draw(rng: np.random.Generator, restarts: Array, row_noise: int, recipe: Reci
     return draws, rng.standard_normal(stretch + spare, np.float32)
 
 
-def roll_out(actor: Network, dynamics: Dynamics, state: Array, draws: Draws, normals: Array) -> Path:
+def roll_out(
+    actor: Network, dynamics: Dynamics, state: Array, draws: Draws, normals: Array, ball: Ball | None = None
+) -> Path:
     """One step from `state` for each pick in one update's `draws`."""
     steps, rows, action_size = len(draws.picks), len(state), len(actor.heads[0].bias)
     for_actions, for_model = (steps + 1) * rows * action_size, steps * rows * dynamics.noise_size
@@ -60,12 +78,17 @@ def roll_out(actor: Network, dynamics: Dynamics, state: Array, draws: Draws, nor
     action_noise = stretch[:for_actions].reshape(steps + 1, rows, action_size)
     model_noise = stretch[for_actions:].reshape(steps, rows, dynamics.noise_size)
 
-    def advance(state: Array, noise: Array) -> tuple[Array, Array]:
-        command, log_density = distribution(actor, state).sample(noise[0])
-        step = dynamics.step(state, command, *noise[1:])
-        return step.next_state, (command, log_density, step)
+    def choose(state: Array, noise: Array) -> tuple[Array, Array]:
+        law = distribution(actor, state)
+        command, cost = law.sample(noise)
+        if ball is not None:
+            cost = ball.excess(law, state)
+        return command, cost
 
-    state, (commands, log_densities, imagined) = jax.lax.scan(
-        advance, state, (action_noise[:-1], model_noise, draws.picks)
-    )
-    return Path(commands, log_densities, imagined, *distribution(actor, state).sample(action_noise[-1]))
+    def advance(state: Array, noise: Array) -> tuple[Array, Array]:
+        command, cost = choose(state, noise[0])
+        step = dynamics.step(state, command, *noise[1:])
+        return step.next_state, (command, cost, step)
+
+    state, (commands, costs, imagined) = jax.lax.scan(advance, state, (action_noise[:-1], model_noise, draws.picks))
+    return Path(commands, costs, imagined, *choose(state, action_noise[-1]))

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from bellflow.types import Array
+from bellflow.types import Array, Sizes
 
 STATE_LIMIT = 20.0
 """Standardised states are held within this many standard deviations."""
@@ -31,7 +31,7 @@ class Scale(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """Running statistics of columns, so that a round's cost does not grow with the data."""
+    """Running statistics of columns, so that a round's cost does not grow with the data. NaN is passed over."""
 
     rows: Array
     mean: Array
@@ -41,21 +41,21 @@ class Moments(NamedTuple):
 
     @classmethod
     def empty(cls, size: int) -> Self:
-        return cls(np.zeros(()), np.zeros(size), np.zeros(size), np.full(size, np.inf), np.full(size, -np.inf))
+        return cls(np.zeros(size), np.zeros(size), np.zeros(size), np.full(size, np.inf), np.full(size, -np.inf))
 
     def including(self, new: Array) -> "Moments":
-        if not len(new):
-            return self
-        rows = self.rows + len(new)
-        new_mean = new.mean(0)
-        shift = new_mean - self.mean
-        between_groups = shift**2 * (self.rows * len(new) / rows)
+        known = ~np.isnan(new)
+        count = known.sum(0)
+        rows = self.rows + count
+        new_mean = new.sum(0, where=known) / np.maximum(count, 1)
+        shift, share = new_mean - self.mean, count / np.maximum(rows, 1)
+        within, between = ((new - new_mean) ** 2).sum(0, where=known), shift**2 * self.rows * share
         return Moments(
             rows=rows,
-            mean=self.mean + shift * (len(new) / rows),
-            squared_deviations=self.squared_deviations + ((new - new_mean) ** 2).sum(0) + between_groups,
-            low=np.minimum(self.low, new.min(0)),
-            high=np.maximum(self.high, new.max(0)),
+            mean=self.mean + shift * share,
+            squared_deviations=self.squared_deviations + within + between,
+            low=np.minimum(self.low, new.min(0, where=known, initial=np.inf)),
+            high=np.maximum(self.high, new.max(0, where=known, initial=-np.inf)),
         )
 
     def scale(self) -> Scale:
@@ -65,43 +65,50 @@ class Moments(NamedTuple):
 
 
 class Steps(NamedTuple):
-    """Real transitions as learning sees them: raw observations and rewards, actions in [-1, 1]."""
+    """Real transitions as learning sees them: raw observations and rewards, actions in [-1, 1], NaN if unknown."""
 
     observation: Array
     action: Array
     next_observation: Array
-    reward: Array
+    outcome: Array
+    """What the model predicts: the change of what is sensed, then the reward."""
     endings: Array
     """[..., 2]: the task terminated; the observation check failed."""
-
-    @property
-    def outcome(self) -> Array:
-        """What the model predicts: the change of the observation, then the reward."""
-        return np.column_stack([self.next_observation - self.observation, self.reward])
+    is_first: Array
 
 
 class Statistics(NamedTuple):
+    rows: Array
     observation: Moments
     outcome: Moments
+    start: Moments
+    """Of the episodes' first observations."""
     endings: Array
     """How often each kind of ending has been seen."""
 
     @classmethod
-    def empty(cls, observation_size: int) -> Self:
-        return cls(Moments.empty(observation_size), Moments.empty(observation_size + 1), np.zeros(2))
+    def empty(cls, sizes: Sizes) -> Self:
+        observation = Moments.empty(sizes.observation)
+        return cls(np.int64(0), observation, Moments.empty(sizes.sensed + 1), observation, np.zeros(2))
 
     @property
     def transitions(self) -> int:
-        return int(self.outcome.rows)
+        return int(self.rows)
+
+    @property
+    def has_rewards(self) -> bool:
+        return bool(self.outcome.rows[-1])
 
     @property
     def reward_range(self) -> tuple[float, float]:
-        return float(self.outcome.low[-1]), float(self.outcome.high[-1])
+        return (float(self.outcome.low[-1]), float(self.outcome.high[-1])) if self.has_rewards else (0.0, 0.0)
 
     def including(self, steps: Steps) -> "Statistics":
         return Statistics(
+            self.rows + len(steps.action),
             self.observation.including(steps.observation).including(steps.next_observation),
             self.outcome.including(steps.outcome),
+            self.start.including(steps.observation[steps.is_first]),
             self.endings + steps.endings.sum(0),
         )
 

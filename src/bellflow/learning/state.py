@@ -9,15 +9,9 @@ from bellflow.learning.improvement import PARTICLE_BATCHES, ActorCritic, new_act
 from bellflow.learning.model import Model, Predictor, new_model
 from bellflow.learning.policy import Policy
 from bellflow.learning.scaling import Statistics
-from bellflow.types import Array, Phase
+from bellflow.types import Array, Phase, Sizes
 
 _POOLED_ROUNDS, _TESTED_STEPS = 20, 50
-
-
-class Sizes(NamedTuple):
-    observation: int
-    action: int
-    memory: int
 
 
 class State(NamedTuple):
@@ -32,7 +26,7 @@ class State(NamedTuple):
     averaged_policy: Policy
     """What the user gets."""
     data_policy: Policy
-    """Collected the latest data: the centre of the KL ball."""
+    """Collected the latest data, or is cloned from logs: the centre of the KL ball."""
     data_round: Array
     """The round in which that data arrived."""
     branch_errors: Array
@@ -42,17 +36,26 @@ class State(NamedTuple):
     def predictor(self) -> Predictor:
         return self.model.predictor(self.statistics.endings)
 
+    @property
+    def has_model(self) -> bool:
+        return bool(self.model.ending.updates)
+
+    @property
+    def has_improved(self) -> bool:
+        """Whether the policy is more than untrained or a clone."""
+        return bool(self.agent.actor.updates)
+
 
 def initial_state(sizes: Sizes, recipe: Recipe, seed: int) -> State:
     rng = Phase.WEIGHTS.rng(seed)
     state_size = sizes.observation + sizes.memory
-    statistics = Statistics.empty(sizes.observation)
+    statistics = Statistics.empty(sizes)
     agent = new_actor_critic(rng, state_size, sizes.action, recipe)
     policy = Policy(agent.actor.weights, statistics.observation.scale())
     return State(
         rounds=np.int64(0),
         statistics=statistics,
-        model=new_model(rng, sizes.observation, sizes.action, recipe),
+        model=new_model(rng, sizes, recipe),
         agent=agent,
         particles=np.zeros((PARTICLE_BATCHES, recipe.batch_size, state_size), np.float32),
         policy=policy,

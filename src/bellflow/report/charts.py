@@ -1,6 +1,7 @@
 """The report's charts, as SVG."""
 
 import io
+import warnings
 from collections.abc import Callable, Sequence
 
 import matplotlib
@@ -25,7 +26,8 @@ _STYLE: dict[Array, Array] = {
 
 
 def _svg(rows: int, columns: int, height: float, draw: Callable[[Array], None]) -> bytes:
-    with matplotlib.rc_context(_STYLE):
+    # The browser draws the text, so it does not matter that Matplotlib's font lacks a name's script.
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):
         figure = Figure(figsize=(9, height))
         margins = {"left": 0.09, "right": 0.98, "top": 1 - 0.3 / height, "bottom": 0.5 / height}
         draw(
@@ -58,19 +60,36 @@ def learning_chart(metrics: Sequence[Row]) -> bytes:
 
 
 def trajectory_chart(trajectory: Trajectory) -> bytes:
-    names = sorted(trajectory.real, key=lambda name: np.ptp(trajectory.real[name]) == 0)[:_MOST_PANELS]
+    def draw(panel: Array, name: str) -> None:
+        panel.plot(trajectory.real[name], label="real")
+        panel.plot(trajectory.predicted[name], "--", label="model")
+
+    return _panels(trajectory.real, draw, "step")
+
+
+def validation_chart(errors: dict[str, dict[str, list[float]]]) -> bytes:
+    def draw(panel: Array, name: str) -> None:
+        for (predictor, columns), style in zip(errors.items(), ("-", "--", ":"), strict=True):
+            panel.plot(1 + np.arange(len(columns[name])), columns[name], style, label=predictor.replace("_", " "))
+        panel.set_ylim(0, 1.2 * max(*errors["nothing_changes"][name], *errors["model"][name]) or 1)
+
+    return _panels(errors["nothing_changes"], draw, "steps ahead")
+
+
+def _panels(series: dict[str, list[float]], draw_panel: Callable[[Array, str], None], x_label: str) -> bytes:
+    """One for each name. Those whose series is constant are the first to be left out."""
+    names = sorted(series, key=lambda name: len(set(series[name])) <= 1)[:_MOST_PANELS]
     columns = min(len(names), 3)
     rows = -(-len(names) // columns)
 
     def draw(axes: Array) -> None:
         for panel, name in zip(axes, names, strict=False):
-            panel.plot(trajectory.real[name], label="real")
-            panel.plot(trajectory.predicted[name], "--", label="model")
+            draw_panel(panel, name)
             panel.set_title(name)
         for panel in axes[len(names) :]:
             panel.set_visible(False)
         axes[0].legend()
-        axes[columns * (rows - 1)].set_xlabel("step")
+        axes[columns * (rows - 1)].set_xlabel(x_label)
 
     return _svg(rows, columns, 0.6 + 1.7 * rows, draw)
 

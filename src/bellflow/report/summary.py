@@ -1,13 +1,19 @@
 """An audit as text for the terminal."""
 
-from bellflow.trust.findings import Audit, Estimate
+from bellflow.trust.findings import Audit, Comparison, Estimate, LogAudit
 
 
-def summarise(audit: Audit) -> str:
-    lines = [audit.verdict, "", f"{'':<22}{'Of an episode':<46}Discounted by {audit.gamma}"]
-    for field in ("model_return", "real_return", "gap", "monte_carlo", "distribution_free"):
-        plain, discounted = (_show(getattr(found, field)) for found in (audit.undiscounted, audit.discounted))
-        lines.append(f"{field.replace('_', ' '):<22}{plain:<46}{discounted}")
+def summarise(audit: Audit | LogAudit) -> str:
+    lines = [audit.verdict]
+    if audit.discounted and audit.undiscounted:
+        lines += ["", f"{'':<22}{'Of an episode':<46}Discounted by {audit.gamma}"]
+        for field, discounted in vars(audit.discounted).items():
+            if discounted:
+                plain = _show(getattr(audit.undiscounted, field))
+                lines.append(f"{field.replace('_', ' '):<22}{plain:<46}{_show(discounted)}")
+    if isinstance(audit, LogAudit):
+        note = f"Monte Carlo is the logging policy's return. Assumed: {audit.assumptions}"
+        return "\n".join(lines + ["", note] * bool(audit.discounted))
     split = audit.decomposition
     lines += [
         "",
@@ -22,6 +28,16 @@ def summarise(audit: Audit) -> str:
             for bound in audit.bounds
         ),
     ]
+    return "\n".join(lines)
+
+
+def summarise_comparison(found: Comparison) -> str:
+    width = max(len("logging policy"), *(len(one.run) for one in found.ranking)) + 2
+    lines = [f"Return in up to {found.episode_steps:,} steps, from {found.episodes:,} logged episodes:", ""]
+    for one in found.ranking:
+        estimate = _show(Estimate(one.estimate, one.low, one.high, one.status))
+        lines.append(f"{one.run:<{width}}{estimate:<46}{one.verdict:<13}{one.reason}")
+    lines += [f"{'logging policy':<{width}}{_show(found.logging_policy)}", "", f"Assumed: {found.assumptions}"]
     return "\n".join(lines)
 
 

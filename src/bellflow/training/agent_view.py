@@ -1,5 +1,7 @@
 """The learned model as the agent sees it: standardised states, and rewards in units of their own size."""
 
+from collections.abc import Callable
+
 import jax
 import numpy as np
 
@@ -10,12 +12,14 @@ from bellflow.learning.scaling import Scale
 from bellflow.learning.state import State
 from bellflow.types import Array
 
+Amendment = Callable[[LearnedDynamics], Dynamics]
+
 _VALUE_MARGIN = 10.0
 """Room for the entropy bonus beyond the values that rewards alone can reach."""
 
 
 def dynamics_for_agent(
-    state: State, actions: ActionCodec, rules: Labeller, discount: float
+    state: State, actions: ActionCodec, rules: Labeller, discount: float, amend: Amendment
 ) -> tuple[Dynamics, Array]:
     """The dynamics, and the range of values that are possible in it."""
     statistics = state.statistics
@@ -23,19 +27,21 @@ def dynamics_for_agent(
     worst, best = (np.array(statistics.reward_range) - centre) / unit / (1 - discount)
     worst, best = min(worst, 0), max(best, 0)
     observation, outcome = statistics.observation.scale(), statistics.outcome.scale()
-    gain = np.append(observation.gain, 1 / unit)
-    dynamics: Dynamics = LearnedDynamics(
+    gain = np.append(observation.gain[: rules.history.sensed], 1 / unit)
+    learned = LearnedDynamics(
         predictor=state.predictor,
         # Were a failed check worth 0, a task with negative rewards would teach the policy to seek it.
         ending_values=np.array([0, worst]),
         outcome_slope=outcome.std * gain,
-        outcome_offset=(outcome.mean - np.append(np.zeros_like(observation.mean), centre)) * gain,
+        outcome_offset=(outcome.mean - np.append(np.zeros(rules.history.sensed), centre)) * gain,
         observation_scale=observation,
         action_scale=actions.scale,
         reward_scale=Scale(centre, unit, 1 / unit),
+        history=rules.history,
         reward_rule=rules.reward_rule,
         termination_rule=rules.termination_rule,
     )
+    dynamics = amend(learned)
     if actions.max_change is not None:
         dynamics = RateLimited(dynamics, actions.max_change * actions.scale.gain)
     value_range = np.array([worst - _VALUE_MARGIN, best + _VALUE_MARGIN])

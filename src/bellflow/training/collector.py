@@ -21,37 +21,47 @@ class Collector:
     """A simulator pauses after every round's steps. Hardware pauses only between episodes."""
 
     def __init__(
-        self, rig: Rig, journal: Journal, config: Config, controller: Callable[[Observation], Array] | None
+        self,
+        rig: Rig,
+        journal: Journal,
+        config: Config,
+        controller: Callable[[Observation], Array] | None,
+        first_round: int,
     ) -> None:
         self._rig, self._journal, self._config, self._controller = rig, journal, config, controller
-        self._observations, self._actions = rig.interface
+        self._observations, self._actions = rig.interface.observations, rig.interface.actions
+        self._first_round = first_round
         self._warmup_steps = config.warmup_steps or 0
         self._episode = int(journal.transitions["episode"][-1]) if len(journal) else -1
         self._in_episode = False
-        self._may_replay = not rig.is_hardware and len(journal) > 0 and not ends_episode(journal.transitions[-1])
+        self._may_replay = not rig.is_hardware and journal.steps > 0 and not ends_episode(journal.transitions[-1])
 
     def data_for(self, round_index: int) -> Transitions | None:
-        due = self._warmup_steps + round_index * self._config.round_steps
+        due = (
+            self._journal.imported
+            + self._warmup_steps
+            + (round_index - self._first_round) * self._config.round_steps
+        )
         if len(self._journal) < due:
             return None
         # A simulator's round sees just what it first saw, even when it is learned again after a crash.
         return self._journal.transitions if self._rig.is_hardware else self._journal.transitions[:due]
 
     def collect(self, state: State) -> bool:
-        if len(self._journal) >= self._config.steps:
+        if self._journal.steps >= self._config.steps:
             return False
         if self._may_replay:
             self._may_replay, self._in_episode = False, self._replay_open_episode()
         self._step(state)
         while not self._at_pause():
             self._step(state)
-        if len(self._journal) == self._config.steps:
+        if self._journal.steps == self._config.steps:
             self._rig.rest()  # the last rounds may take minutes
         self._journal.sync()
         return True
 
     def _at_pause(self) -> bool:
-        steps, config = len(self._journal), self._config
+        steps, config = self._journal.steps, self._config
         if steps == config.steps:
             return True
         if self._rig.is_hardware:
@@ -60,7 +70,7 @@ class Collector:
         return round_ends or (config.eval_every is not None and steps % config.eval_every == 0)
 
     def _step(self, state: State) -> None:
-        rig, when = self._rig, f"step {len(self._journal) + 1}"
+        rig, when = self._rig, f"step {self._journal.steps + 1}"
         if not self._in_episode:
             self._episode += 1
             self._reset(when)

@@ -4,42 +4,50 @@ Batches are drawn on the host. Compiled code thus never sees the data grow, and 
 whatever is stored.
 """
 
+from functools import partial
+
 import jax
 import numpy as np
 
-from bellflow.config import Config
 from bellflow.deployment.world_model import WorldModel
 from bellflow.errors import LearningDiverged
-from bellflow.io.interface import Interface
 from bellflow.io.labelling import Labeller
 from bellflow.io.metrics import Row
+from bellflow.io.run_folder import Run
 from bellflow.learning.branched_return import maximise_branched_return
-from bellflow.learning.cloning import clone
-from bellflow.learning.improvement import improve
-from bellflow.learning.model import fit_model, fit_trend, to_batches
+from bellflow.learning.cloning import CLONING_RATE, clone
+from bellflow.learning.dynamics import Dynamics, LearnedDynamics
+from bellflow.learning.improvement import Terms, improve
+from bellflow.learning.model import fit_model, to_batches
 from bellflow.learning.optimiser import blend, trainable
+from bellflow.learning.pessimism import Homing
 from bellflow.learning.policy import Gaussian, Policy, agent_state
-from bellflow.learning.rollouts import draw
+from bellflow.learning.rollouts import Ball, draw
 from bellflow.learning.state import State
 from bellflow.learning.trust_region import project
 from bellflow.training.agent_view import dynamics_for_agent
+from bellflow.training.fitting import batches_of, cloning_data, with_trend
 from bellflow.training.sampling import Window, truncate
 from bellflow.trust.branches import pooled_beta, round_errors
 from bellflow.types import Actor, Array, Phase, Transitions, UserFunctions
 
 _FIRST_PASSES = 10
-"""The first fit, and cloning, start from nothing and so take this many rounds' worth of updates."""
+"""The first fit, cloning, and critics that must catch up with a policy take this many rounds' worth of updates."""
+_CONTROLLER_STD = 0.22
+"""A controller's clone explores by about a tenth of the action range: enough to show the model what actions do."""
 _BALL_STATES = 512
 _MIXTURE_STATES = 10_000
 
 
 class Learner:
-    def __init__(self, config: Config, interface: Interface, functions: UserFunctions) -> None:
-        self._recipe, self._seed = config.recipe, config.seed
-        self._warmup_steps = config.warmup_steps or 1
-        self._interface, self._actions = interface, interface.actions
-        self._clones_controller = config.controller is not None
-        self.label = Labeller(interface, functions)
+    def __init__(self, run: Run, functions: UserFunctions, first_round: int) -> None:
+        """`first_round` is above 0 if the run continues an earlier one."""
+        self._recipe, self._seed, self._first_round = run.config.recipe, run.config.seed, first_round
+        self._warmup_steps = run.config.warmup_steps or 1
+        self._interface, self._actions = run.interface, run.interface.actions
+        self._clones_controller = run.config.controller is not None
+        self._actor_rate = self._recipe.actor_learning_rate
+        self.label = Labeller(run.interface, functions)
 
     def absorb(self, state: State, data: Transitions) -> tuple[State, Row]:
         """Take note of the transitions that are new, and test on them the model that has not seen them."""
@@ -47,13 +55,13 @@ class Learner:
         if not len(new):
             return state, {}
         statistics = state.statistics.including(self.label(new))
-        _require_finite(state, "reward", statistics)
+        require_finite(state, "reward", (statistics.outcome.mean, statistics.outcome.squared_deviations))
         measurements, branch_errors = {}, state.branch_errors
-        if state.rounds:
+        if not self._is_first(state):
             tests = to_batches(self.label(new), state.statistics, len(new))
             predicted = state.predictor.outcomes(tests.inputs)[0].mean(0)
             measurements["model_error"] = float(np.abs(predicted - tests.outcome).mean())
-        if state.rounds and self._recipe.beta == "auto":
+        if not self._is_first(state) and self._recipe.beta == "auto":
             model = WorldModel(self._interface, state)
             latest = round_errors(model, state, self.label.relabelled(new), self._recipe)
             branch_errors = np.vstack([branch_errors[1:], latest])
@@ -75,26 +83,25 @@ class Learner:
     def fit(self, state: State, window: Window) -> tuple[State, Row]:
         recipe, model = self._recipe, state.model
         rng = Phase.FIT.rng(self._seed, int(state.rounds))
-        for _ in range(1 if state.rounds else _FIRST_PASSES):
+        for _ in range(_FIRST_PASSES if self._is_first(state) else 1):
             rows = window.sample(rng, recipe.model_updates * recipe.batch_size, recent=True)
-            batches = to_batches(self.label(rows), state.statistics, recipe.batch_size)
-            if recipe.model_trend:
-                trend, batches = fit_trend(batches)
-                model = model._replace(trend=trend)
-            model, loss = jax.device_get(fit_model(model, batches, recipe))
-        _require_finite(state, "model", (loss, model.predictor(0)))
+            if model.trend is not None and (not state.has_model or model.trend.is_fitted):
+                model = with_trend(model, rows, self.label, state.statistics, model.trend.angles)
+            batches = batches_of(rows, self.label, state.statistics, model, recipe.batch_size)
+            model, loss = jax.device_get(fit_model(model, batches, np.float32(recipe.model_learning_rate), recipe))
+        require_finite(state, "model", (loss, model.predictor(0)))
         return state._replace(model=model), {"model_loss": float(loss)}
 
     def improve(self, state: State, window: Window) -> tuple[State, Row]:
         """Maximise the model's return, then come back inside the ball round the data policy."""
         rng = Phase.IMPROVE.rng(self._seed, int(state.rounds))
-        if not state.rounds:
+        if self._is_first(state):
             state = self._prepare_agent(state, window)
-        state, measurements = self._optimise(state, window, rng)
-        _require_finite(state, "policy", (measurements, state.agent.actor.weights, state.agent.critics.weights))
+        state, measurements = self._optimise(state, window, rng, self._actor_rate)
+        require_finite(state, "policy", (measurements, state.agent.actor.weights, state.agent.critics.weights))
         policy, kl = self._project(state, window, rng)
         # Early policies improve fast, so the average starts short.
-        weight = 1 / min(self._recipe.policy_averaging, 1 + int(state.rounds) / 8)
+        weight = 1 / min(self._recipe.policy_averaging, np.inf if self._first_round else 1 + int(state.rounds) / 8)
         state = state._replace(
             rounds=state.rounds + 1,
             agent=state.agent._replace(actor=state.agent.actor._replace(weights=policy.actor)),
@@ -103,11 +110,37 @@ class Learner:
         )
         return state, measurements | {"kl": kl}
 
-    def _optimise(self, state: State, window: Window, rng: np.random.Generator) -> tuple[State, Row]:
+    def _is_first(self, state: State) -> bool:
+        return bool(state.rounds == self._first_round)
+
+    def _ball(self, state: State) -> Ball | None:
+        """Online, `_project` alone keeps the ball."""
+        return None
+
+    def _radius(self, state: State) -> float:
+        growth = min(state.statistics.transitions / self._warmup_steps, self._recipe.kl_growth)
+        # Rounds learned in a row, as after an episode on hardware, may go as far as they would one by one.
+        return self._recipe.kl_radius * growth * float(state.rounds - state.data_round + 1) ** 2
+
+    def _earliness(self, state: State, rounds: float) -> float:
+        """Falls from 1, through a half after `rounds`, quickly to 0."""
+        return 1 / (1 + (int(state.rounds) / rounds) ** 4)
+
+    def _amend(self, state: State, window: Window, dynamics: LearnedDynamics) -> Dynamics:
+        """If nothing ends an episode, a policy with many actions can settle in a mishap's pose and live there."""
+        weight = self._recipe.early_homing * max(0, 1 - 3 / self._actions.size)
+        if not weight:
+            return dynamics
+        fading = self._earliness(state, self._recipe.early_rounds / 4) * (not state.statistics.endings.any())
+        return Homing(dynamics, dynamics.observation_scale.state(state.statistics.start.mean), weight * fading)
+
+    def _optimise(self, state: State, window: Window, rng: np.random.Generator, rate: float) -> tuple[State, Row]:
         recipe = self._recipe
         beta = pooled_beta(state.branch_errors, recipe) if recipe.beta == "auto" else recipe.beta
         discount = recipe.gamma if recipe.objective == "actor-critic" else beta
-        dynamics, value_range = dynamics_for_agent(state, self._actions, self.label, discount)
+        dynamics, value_range = dynamics_for_agent(
+            state, self._actions, self.label, discount, partial(self._amend, state, window)
+        )
         starts = self._states(state, window.sample(rng, recipe.agent_updates * recipe.batch_size))
         draws, normals = draw(rng, starts, self._actions.size + dynamics.noise_size, recipe)
         if recipe.objective == "branched-return":
@@ -116,10 +149,14 @@ class Learner:
             )
             state, found = state._replace(agent=state.agent._replace(actor=actor)), {"branched_return": value}
         else:
+            # Entropy keeps a safe but poor policy exploring; later it only holds a good one back.
+            least_temperature = recipe.early_temperature * min(1, 3 / self._actions.size)
+            least_temperature *= self._earliness(state, recipe.early_rounds)
+            terms = Terms(
+                np.float32(beta), value_range, np.float32(rate), np.float32(least_temperature), self._ball(state)
+            )
             agent, particles, diagnostics = jax.device_get(
-                improve(
-                    state.agent, state.particles, dynamics, draws, normals, np.float32(beta), value_range, recipe
-                )
+                improve(state.agent, state.particles, dynamics, draws, normals, terms, recipe)
             )
             state, found = state._replace(agent=agent, particles=particles), diagnostics._asdict()
         return state, {name: float(value) for name, value in found.items()} | {"beta": beta}
@@ -135,33 +172,37 @@ class Learner:
             acted = (probes["actor"] == Actor.POLICY)[:, None]
             stored = probes["policy_mean"], probes["policy_log_std"]
             centre = Gaussian(*(np.where(acted, own, latest) for own, latest in zip(stored, centre, strict=True)))
-        growth = min(state.statistics.transitions / self._warmup_steps, recipe.kl_growth)
-        # Rounds learned in a row, as after an episode on hardware, may go as far as they would one by one.
-        radius = recipe.kl_radius * growth * float(state.rounds - state.data_round + 1) ** 2
         proposal = Policy(state.agent.actor.weights, state.statistics.observation.scale())
-        return project(proposal, state.data_policy, centre, *inputs, radius)
+        return project(proposal, state.data_policy, centre, *inputs, self._radius(state))
 
     def _prepare_agent(self, state: State, window: Window) -> State:
-        """Put the particles on real states, and make the policy resemble what acted in warm-up."""
-        recipe, actor = self._recipe, state.agent.actor
+        """Put the particles on real states. Give a policy that knows something already critics that know it too."""
+        recipe, actor, scale = self._recipe, state.agent.actor, state.statistics.observation.scale()
         rng = Phase.CLONE.rng(self._seed)
         starts = self._states(state, window.sample(rng, state.particles[..., 0].size))
+        state = state._replace(particles=starts.reshape(state.particles.shape))
         for _ in range(_FIRST_PASSES if self._clones_controller else 0):
-            rows = window.sample(rng, recipe.agent_updates * recipe.batch_size)
-            commands = self._actions.to_command(rows["action"], rows["previous_action"])
-            actor = jax.device_get(clone(actor, self._states(state, rows), commands, recipe))
-        return state._replace(
-            particles=starts.reshape(state.particles.shape),
-            agent=state.agent._replace(actor=trainable(actor.weights)),
-            data_policy=Policy(actor.weights, state.statistics.observation.scale()),
-        )
+            data = cloning_data(window.sample(rng, recipe.agent_updates * recipe.batch_size), self._actions, scale)
+            actor = jax.device_get(
+                clone(actor, *data, np.float32(CLONING_RATE / 3), np.float32(_CONTROLLER_STD), recipe)
+            )
+        is_blank = not self._first_round and self._ball(state) is None
+        if is_blank:
+            state = state._replace(data_policy=Policy(actor.weights, scale))
+        state = state._replace(agent=state.agent._replace(actor=trainable(actor.weights)))
+        if recipe.objective == "actor-critic" and (self._clones_controller or not is_blank):
+            held = state.agent.actor, state.agent.log_temperature
+            for _ in range(_FIRST_PASSES):
+                state, _ = self._optimise(state, window, rng, rate=0.0)
+                state = state._replace(agent=state.agent._replace(actor=held[0], log_temperature=held[1]))
+        return state
 
     def _states(self, state: State, rows: Transitions) -> Array:
         memory = self._actions.memory(rows["previous_action"])
         return agent_state(state.statistics.observation.scale(), rows["observation"], memory)
 
 
-def _require_finite(state: State, part: str, arrays: object) -> None:
+def require_finite(state: State, part: str, arrays: object) -> None:
     if not all(np.isfinite(array).all() for array in jax.tree.leaves(arrays)):
         raise LearningDiverged(
             f"The {part} or its loss was not finite in round {state.rounds + 1}. The run keeps the last good "

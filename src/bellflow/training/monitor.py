@@ -49,13 +49,9 @@ class Monitor:
     ) -> None:
         self.state = state
         """The latest state that finished a round."""
-        self._run, self._journal, self._eval_rig, self._callback, self._bar = (
-            run,
-            journal,
-            eval_rig,
-            callback,
-            bar,
-        )
+        self.folder = run.folder
+        self._run, self._journal, self._eval_rig = run, journal, eval_rig
+        self._callback, self._bar = callback, bar
         self._saved, self._saved_at = state, time.perf_counter()
 
         drop_torn_line(run.folder / METRICS)
@@ -71,13 +67,19 @@ class Monitor:
         self.state = state
         if time.perf_counter() - self._saved_at > _CHECKPOINT_SECONDS:
             self.save()
-        self._log_training(state.statistics.transitions, measurements)
+        self._log_training(state.statistics.transitions - self._journal.imported, measurements)
 
     def paused(self, state: State) -> None:
-        steps, every = len(self._journal), self._run.config.eval_every
+        steps, every = self._journal.steps, self._run.config.eval_every
         self._log_training(steps, {})
         if self._eval_rig and every and steps // every > self._evaluated_at // every:
             self._evaluate(self._eval_rig, steps)
+
+    def progress(self) -> str:
+        """What a stop at this point keeps, if anything."""
+        if not self._run.is_online:
+            return "The rounds so far" * (self._logged[1] > 0)
+        return f"{self._journal.steps:,} real steps" * (self._journal.steps > 0)
 
     def save(self) -> None:
         if self.state is not self._saved:
@@ -93,13 +95,13 @@ class Monitor:
         self._log(steps, measurements | ({"episode_return": float(np.mean(returns))} if returns else {}))
 
     def _episode_returns(self, after: int, until: int) -> list[float]:
-        transitions = self._journal.transitions
+        transitions = self._journal.transitions[self._journal.imported :]
         ends = after + np.flatnonzero(ends_episode(transitions[after:until]))
         return [transitions["reward"][max(end - transitions["step"][end], 0) : end + 1].sum() for end in ends]
 
     def _evaluate(self, rig: Rig, steps: int) -> None:
         began = time.perf_counter()
-        result = run_episodes(Agent(self._run, self.state), rig, self._run.config.eval_episodes, seed=0)
+        result = run_episodes(self.state.averaged_policy, rig, self._run.config.eval_episodes, seed=0)
         self._clock_zero += time.perf_counter() - began
         self._evaluated_at = steps
         self._eval_steps += sum(result.lengths)

@@ -9,8 +9,10 @@ from bellflow.messages import console, notify
 
 
 class ProgressBar:
-    def __init__(self, total: int, *, shown: bool) -> None:
-        self._total, self._prints_lines = total, shown and not console.is_terminal
+    def __init__(self, counted: str, first: int, last: int, *, shown: bool) -> None:
+        """`counted` is the key of the metrics that runs from `first` to `last`."""
+        self._counted, self._first, self._total = counted, first, last - first
+        self._prints_lines = shown and not console.is_terminal
         self._returns: dict[str, float] = {}
         self._tenths = 0
         self._bar = progress.Progress(
@@ -23,7 +25,7 @@ class ProgressBar:
             redirect_stdout=False,
             disable=not (shown and console.is_terminal),
         )
-        self._task = self._bar.add_task("warming up", total=total)
+        self._task = self._bar.add_task("warming up" if counted == "steps" else "fitting", total=self._total)
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -34,11 +36,12 @@ class ProgressBar:
 
     def show(self, row: Row) -> None:
         self._returns |= {name: row[name] for name in ("episode_return", "eval_return") if name in row}
-        parts = [f"round {row['round']}" if row["round"] else "warming up"]
+        done, counts_steps = row[self._counted] - self._first, self._counted == "steps"
+        parts = [f"round {row['round']}" if row["round"] else "warming up"] * counts_steps
         parts += [f"{name.replace('_', ' ')} {value:.5g}" for name, value in self._returns.items()]
-        status = ", ".join(parts)
-        self._bar.update(self._task, completed=row["steps"], description=status, refresh=True)
-        tenths = 10 * row["steps"] // self._total
+        self._bar.update(self._task, completed=done, description=", ".join(parts), refresh=True)
+        tenths = 10 * done // self._total
         if self._prints_lines and (tenths > self._tenths or "eval_return" in row):
             self._tenths = tenths
-            notify(f"{row['steps']:,}/{self._total:,} steps, {row['seconds']:.0f} s, {status}")
+            count = f"{done:,}/{self._total:,} {'steps' if counts_steps else 'rounds'}"
+            notify(", ".join([count, f"{row['seconds']:.0f} s", *parts]))

@@ -6,7 +6,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from bellflow.deployment.world_model import WorldModel
+from bellflow.io.journal import with_next_state
 from bellflow.learning.policy import Policy
+from bellflow.learning.scaling import Scale
 from bellflow.trust.branches import Branches
 from bellflow.trust.findings import Calibration, RolloutErrors, Trajectory
 from bellflow.trust.imagination import imagine
@@ -21,7 +23,7 @@ _TRAJECTORY_STEPS = 200
 
 
 def rollout_errors(model: WorldModel, branches: Branches) -> RolloutErrors:
-    scale = model.observation_scale
+    scale = Scale(*(column[: model.interface.history.sensed] for column in model.observation_scale))
     # An observation that never moved in training is measured against its own size.
     unit = np.where(scale.std > 0, scale.std, np.maximum(np.abs(scale.mean), 1))
     lengths = np.isfinite(branches.ending_differs).any(0).sum()
@@ -43,17 +45,18 @@ def calibration(model: WorldModel, rows: Transitions) -> Calibration:
     """The ensemble counts as one Gaussian, with the members' noise and disagreement as its variance."""
     rows = rows[:: 1 + len(rows) // _CALIBRATION_ROWS]
     means, stds = model.predictor.outcomes(model.inputs(rows["observation"], rows["action"]))
-    outcome = np.column_stack([rows["next_observation"] - rows["observation"], rows["reward"]])
+    change = (rows["next_observation"] - rows["observation"])[:, : model.interface.history.sensed]
+    outcome = np.column_stack([change, rows["reward"]])
     errors = np.abs(model.outcome_scale.standardise(outcome) - means.mean(0))
     spread = np.sqrt(means.var(0) + (stds**2).mean(0))
-    varies = model.outcome_scale.std > 0
-    observed = [(errors <= ndtri((1 + level) / 2) * spread)[:, varies] for level in _LEVELS]
+    counted = (model.outcome_scale.std > 0) & ~np.isnan(errors)
+    observed = [(errors <= ndtri((1 + level) / 2) * spread)[counted] for level in _LEVELS]
     return Calibration(_LEVELS, [float(inside.mean()) if inside.size else 1.0 for inside in observed])
 
 
 def closed_loop_trajectory(model: WorldModel, policy: Policy, episode: Transitions) -> Trajectory:
     """The model and the deterministic policy from the episode's start, until either episode ends."""
-    episode = episode[:_TRAJECTORY_STEPS]
+    episode = with_next_state(episode)[:_TRAJECTORY_STEPS]
     predicted = []
     for moment in islice(imagine(model, model.mean_step, policy, episode["observation"][:1]), len(episode)):
         predicted.append(moment.observation[0])
@@ -64,7 +67,7 @@ def closed_loop_trajectory(model: WorldModel, policy: Policy, episode: Transitio
 
 def open_loop_trajectory(model: WorldModel, episode: Transitions) -> Trajectory:
     """The model under the episode's own actions, with no feedback to correct it."""
-    episode = episode[:_TRAJECTORY_STEPS]
+    episode = with_next_state(episode)[:_TRAJECTORY_STEPS]
     predicted = [episode["observation"][0]]
     for action in episode["action"]:
         predicted.append(model.mean_step(predicted[-1], action)[0])
@@ -72,4 +75,4 @@ def open_loop_trajectory(model: WorldModel, episode: Transitions) -> Trajectory:
 
 
 def _by_name(model: WorldModel, rows: Array) -> dict[str, Array]:
-    return dict(zip(model.interface.observations.names, rows.T.tolist(), strict=True))
+    return dict(zip(model.interface.observations.names, rows.T.tolist(), strict=False))  # without any history

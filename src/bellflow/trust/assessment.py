@@ -7,9 +7,9 @@ import numpy as np
 from bellflow.deployment.agent import Agent
 from bellflow.errors import UsageError
 from bellflow.io.journal import longest_cut
-from bellflow.learning.policy import noise_stream
+from bellflow.learning.policy import Policy, noise_stream
 from bellflow.trust import accuracy, certificates, lipschitz, returns
-from bellflow.trust.branches import Branches, compare_branches, error_profile, pooled_beta
+from bellflow.trust.branches import compare_branches, error_profile, pooled_beta
 from bellflow.trust.findings import Audit, Bound, ReturnFindings, RolloutErrors, Smoothness
 from bellflow.trust.imagination import Returns
 from bellflow.trust.returns import Task
@@ -51,12 +51,7 @@ def assess(agent: Agent, evidence: Evidence, reward_range: tuple[float, float] |
         returns.sampled_returns(model, agent.state.data_policy, evidence.starts, task, rng, noises).discounted,
     )
 
-    branches = _branches(agent, episodes, rng)
-    by_episode = np.split(branches.reward_error, len(episodes))
-    recommended_beta = pooled_beta(
-        np.stack([error_profile(part, task.span, config) for part in by_episode]), config
-    )
-    rollouts = accuracy.rollout_errors(model, branches)
+    rollouts, recommended_beta = measure_branches(agent, policy, episodes, task.span, rng)
     beta = pooled_beta(agent.state.branch_errors, config) if config.beta == "auto" else config.beta
     smoothness, bounds, reasons = _certify(agent, episodes, task, beta)
     return Audit(
@@ -84,6 +79,7 @@ def assess(agent: Agent, evidence: Evidence, reward_range: tuple[float, float] |
 def reward_limits(agent: Agent, rewards: Array, declared: tuple[float, float] | None) -> tuple[float, float]:
     """The declared range, or else the one seen in training and in `rewards`, widened to include 0."""
     seen = np.append(rewards, agent.state.statistics.reward_range)
+    seen = seen[~np.isnan(seen)]
     low, high = declared or (float(seen.min()), float(seen.max()))
     if seen.min() < low or seen.max() > high:
         raise UsageError(
@@ -92,23 +88,30 @@ def reward_limits(agent: Agent, rewards: Array, declared: tuple[float, float] | 
     return min(low, 0.0), max(high, 0.0)
 
 
-def _branches(agent: Agent, episodes: list[Transitions], rng: np.random.Generator) -> Branches:
-    """Equally many from each episode, at steps weighted by gamma^t."""
+def measure_branches(
+    agent: Agent, policy: Policy | None, episodes: list[Transitions], span: float, rng: np.random.Generator
+) -> tuple[RolloutErrors, float]:
+    """Errors, and the beta that they vouch for. Each episode gives equally many, at steps weighted by gamma^t."""
+    episodes = episodes[:: 1 + len(episodes) // (_BRANCHES + 1)]
     each, starts, offset = max(_BRANCHES // len(episodes), 1), [], 0
     for rows in episodes:
-        weights = agent.config.gamma ** rows["step"]
+        weights = agent.config.gamma ** np.arange(len(rows))
         starts.append(offset + rng.choice(len(rows), each, p=weights / weights.sum()))
         offset += len(rows)
-    rows, policy = np.concatenate(episodes), agent.state.averaged_policy
-    return compare_branches(agent.model, policy, rows, np.concatenate(starts), _BRANCH_STEPS, with_noise=False)
+    branches = compare_branches(
+        agent.model, policy, np.concatenate(episodes), np.concatenate(starts), _BRANCH_STEPS
+    )
+    errors = [part for part in np.split(branches.reward_error, len(episodes)) if np.isfinite(part[:, 0]).any()]
+    profiles = np.array([error_profile(part, span, agent.config) for part in errors]).reshape(-1, _BRANCH_STEPS)
+    return accuracy.rollout_errors(agent.model, branches), pooled_beta(profiles, agent.config)
 
 
 def _certify(
     agent: Agent, episodes: list[Transitions], task: Task, beta: float
 ) -> tuple[Smoothness | None, list[Bound], dict[str, str]]:
     model, policy, rows = agent.model, agent.state.averaged_policy, np.concatenate(episodes)
-    if model.interface.actions.memory_size:
-        reason = "Lipschitz constants are not certified under max_action_change."
+    if model.interface.actions.memory_size or agent.config.history > 1:
+        reason = "Lipschitz constants are not certified under max_action_change or with a history."
         return None, [], dict.fromkeys(certificates.DISTANCE_BOUNDS, reason)
     norm = lipschitz.standardised_norm(model)
     constants = lipschitz.certified_constants(model, policy, norm)
@@ -124,14 +127,17 @@ def _certify(
     return smoothness, *certificates.evaluate_bounds(model, constants, episodes, task, beta)
 
 
-def _verdict(rollouts: RolloutErrors, found: ReturnFindings) -> str:
+def how_far_to_trust(rollouts: RolloutErrors) -> str:
     steps, tested = rollouts.trusted_steps, len(rollouts.share_within_tolerance)
     if steps == 0:
-        trust = "Do not trust this model: it is often off course after one step."
-    elif steps == tested:
-        trust = f"Trust this model for at least {steps} steps, the longest tested."
-    else:
-        trust = f"Trust this model for about {steps} step{'s' * (steps > 1)}."
+        return "Do not trust this model: it is often off course after one step."
+    if steps == tested:
+        return f"Trust this model for at least {steps} steps, the longest tested."
+    return f"Trust this model for about {steps} step{'s' * (steps > 1)}."
+
+
+def _verdict(rollouts: RolloutErrors, found: ReturnFindings) -> str:
+    trust = how_far_to_trust(rollouts)
     gap, real = found.gap, found.real_return
     if gap.low <= 0 <= gap.high:
         judgement = "These episodes do not show that the model is wrong about it."

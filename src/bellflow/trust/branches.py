@@ -10,7 +10,7 @@ from bellflow.deployment.world_model import WorldModel
 from bellflow.learning.policy import Policy
 from bellflow.learning.state import State
 from bellflow.theory.branch_length import largest_beta_measured
-from bellflow.trust.imagination import imagine
+from bellflow.trust.imagination import imagine, roll
 from bellflow.types import Array, Transitions
 
 _STARTS_PER_ROUND = 10
@@ -26,9 +26,18 @@ class Branches(NamedTuple):
 
 
 def compare_branches(
-    model: WorldModel, policy: Policy, rows: Transitions, starts: Array, steps: int, *, with_noise: bool
+    model: WorldModel,
+    policy: Policy | None,
+    rows: Transitions,
+    starts: Array,
+    steps: int,
+    *,
+    with_noise: bool = False,
 ) -> Branches:
-    """Roll the model from rows[starts], closed-loop. `with_noise` reuses the policy's logged noise."""
+    """Roll the model from rows[starts]: closed-loop, or without a policy under the logged actions.
+
+    `with_noise` reuses the policy's logged noise.
+    """
     ahead = starts[:, None] + np.arange(steps)
     real = rows.take(ahead.clip(max=len(rows) - 1))
     same_episode = (ahead < len(rows)) & (real["episode"] == real["episode"][:, :1])
@@ -38,12 +47,17 @@ def compare_branches(
     known = same_episode | (ended & (ahead < len(rows)))
 
     first, noises = real[:, 0], iter(real["noise"].swapaxes(0, 1)) if with_noise else None
-    moments = imagine(model, model.mean_step, policy, first["observation"], first["previous_action"], noises)
-    observations, rewards, alive = (np.stack(column, 1) for column in zip(*islice(moments, steps), strict=True))
+    if policy is None:
+        logged = iter(real["action"].swapaxes(0, 1))
+        moments = roll(model.mean_step, lambda _: next(logged), first["observation"])
+    else:
+        moments = imagine(model, model.mean_step, policy, first["observation"], first["previous_action"], noises)
+    observations, rewards, alive, _ = (np.stack(column, 1) for column in zip(*islice(moments, steps), strict=True))
     both_go_on = known & alive & ~ended
+    misses = (observations - real["next_observation"])[..., : model.interface.history.sensed]
     return Branches(
         reward_error=np.where(known, rewards - np.where(ended_before, 0, real["reward"]), np.nan),
-        observation_error=np.where(both_go_on[..., None], observations - real["next_observation"], np.nan),
+        observation_error=np.where(both_go_on[..., None], misses, np.nan),
         ending_differs=np.where(known, alive == ended, np.nan),
     )
 

@@ -73,7 +73,7 @@ def evaluate_bounds(
         ratio = branch_ratio(gamma=gamma, beta=beta)
         return bound(ratio * eps_l2) + h * ratio * eps_reward + span * h * gamma**task.steps
 
-    on_policy = {"gamma": gamma, "span": span, "eps_pi": 0}
+    on_policy: dict[str, Any] = {"gamma": gamma, "span": span, "eps_pi": 0}
     statements: dict[str, Callable[[], float]] = {
         "theorem3": lambda: (
             paper_bounds.model_gap_contracting(gamma=gamma, eps_l2=eps_l2, **lipschitz) + h * eps_reward

@@ -148,3 +148,74 @@ class Audit:
     trajectory: Trajectory
     model_return_status: Status = "approximate"
     recommended_beta_status: Status = "approximate"
+
+
+Verdict = Literal["better", "worse", "cannot tell"]
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """A deterministic policy's undiscounted return, estimated from a log, against the logging policy's."""
+
+    run: str
+    estimate: float
+    low: float
+    high: float
+    verdict: Verdict
+    reason: str
+    share_outside: float
+    """Of its simulated steps: those unlike any in the log."""
+    status: Status
+    trained_on_log: bool = False
+
+
+@dataclass(frozen=True)
+class Comparison:
+    ranking: list[Judgement]
+    """Highest estimate first."""
+    logging_policy: Estimate
+    episodes: int
+    episode_steps: int
+    """Where every return is cut."""
+    assumptions: str = (
+        "The columns show the system's state, nothing unlogged drove both the actions and the system, and new "
+        "episodes start like the logged ones."
+    )
+
+
+@dataclass(frozen=True)
+class LogReturns:
+    model_return: Estimate | None
+    """In the run's own model, if that has learned rewards."""
+    real_return: Estimate
+    """In a model fitted to the log alone."""
+    monte_carlo: Estimate
+    """The plain t interval of the log's episodes, and so the logging policy's return."""
+    gain: Estimate
+    """real_return minus monte_carlo."""
+
+
+@dataclass(frozen=True)
+class LogAudit:
+    """An audit by a log of other actions than the policy's own. Returns are None if it has no rewards."""
+
+    verdict: str
+    gamma: float
+    episodes: int
+    model_return: float | None
+    real_return: Estimate | None
+    monte_carlo: Estimate | None
+    """These three repeat `discounted`."""
+    discounted: LogReturns | None
+    undiscounted: LogReturns | None
+    judgement: Judgement | None
+    recommended_beta: float | None
+    rollouts: RolloutErrors
+    """Open-loop, under the logged actions, as is the test behind `recommended_beta`."""
+    calibration: Calibration
+    trajectory: Trajectory
+    bounds: list[Bound]
+    inapplicable_bounds: dict[str, str]
+    assumptions: str = Comparison.assumptions
+    model_return_status: Status = "approximate"
+    recommended_beta_status: Status = "diagnostic"

@@ -20,6 +20,8 @@ class Moment(NamedTuple):
     observation: Array
     reward: Array
     alive: Array
+    action: Array
+    """That led here."""
 
 
 class Returns(NamedTuple):
@@ -38,12 +40,22 @@ def imagine(
     """Closed-loop steps without end. Without `noises`, the policy is deterministic."""
     actions = model.interface.actions
     action = np.tile(actions.rest, (len(observation), 1)) if previous_action is None else previous_action
+
+    def choose(observation: Array) -> Array:
+        nonlocal action
+        action = actions.chosen_by(policy, observation, action, None if noises is None else next(noises))
+        return action
+
+    return roll(step, choose, observation)
+
+
+def roll(step: ModelStep, choose: Callable[[Array], Array], observation: Array) -> Iterator[Moment]:
     alive = np.ones(len(observation), bool)
     while True:
-        action = actions.chosen_by(policy, observation, action, None if noises is None else next(noises))
+        action = choose(observation)
         observation, reward, ends = step(observation, action)
         reward, alive = np.where(alive, reward, 0), alive & ~ends
-        yield Moment(observation, reward, alive)
+        yield Moment(observation, reward, alive, action)
 
 
 def imagined_returns(moments: Iterator[Moment], steps: int, gamma: float) -> Returns:

@@ -58,7 +58,9 @@ def certified_constants(model: WorldModel, policy: Policy, norm: Norm) -> Consta
     def through_model(input_gain: Array, output_gain: Array) -> float:
         linear = 0.0
         if predictor.trend is not None:
-            linear = spectral_norm(input_gain[:, None] * predictor.trend.layer.weight * output_gain)
+            turning = spectral_norm(input_gain[:, None] * predictor.trend.angles)
+            linear += turning * spectral_norm(predictor.trend.waves * output_gain)
+            linear += spectral_norm(input_gain[:, None] * predictor.trend.layer.weight * output_gain)
             output_gain = output_gain * predictor.trend.scatter
         members = (predictor.member(index) for index in range(predictor.size))
         return linear + np.mean(

@@ -10,7 +10,7 @@ import numpy as np
 from bellflow.deployment.world_model import WorldModel
 from bellflow.learning.policy import Policy
 from bellflow.theory.intervals import betting_interval, model_assisted_interval, t_interval
-from bellflow.trust.findings import Decomposition, Estimate, ReturnFindings
+from bellflow.trust.findings import Decomposition, Estimate, ReturnFindings, Status
 from bellflow.trust.imagination import ModelStep, Returns, imagine, imagined_returns
 from bellflow.types import Array, Transitions
 
@@ -107,13 +107,12 @@ def estimate_returns(samples: ReturnSamples, task: Task, kind: str, *, noisy: bo
     low, high = (weight * reward for reward in task.reward_range)
     # Clipping only undoes rounding: the rewards have been checked against the range.
     free = betting_interval(x=real.clip(low, high), lo=low, hi=high) if low < high else (low, high)
+    status: Status = "guaranteed" if task.range_is_declared else "diagnostic"
     return ReturnFindings(
         model_return=model_return,
         real_return=real_return,
         monte_carlo=Estimate.between(t_interval(x=real)),
-        distribution_free=Estimate(
-            float(real.mean()), *free, "guaranteed" if task.range_is_declared else "diagnostic"
-        ),
+        distribution_free=Estimate(float(real.mean()), free[0], free[1], status),
         gap=real_return.minus(model_return),
     )
 

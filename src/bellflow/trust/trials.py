@@ -1,6 +1,5 @@
 """Running an audit's fresh episodes. They are stored beside the run's own, and never learned from."""
 
-from collections.abc import Iterator
 from contextlib import closing
 from itertools import repeat
 from pathlib import Path
@@ -11,9 +10,9 @@ from bellflow.deployment.agent import Agent
 from bellflow.deployment.evaluation import UNLIMITED_EPISODE_STEPS
 from bellflow.io.journal import Journal, ends_episode, longest_cut, require_within_limit, split_episodes
 from bellflow.io.labelling import Labeller
-from bellflow.io.recording import policy_choice, record_step
+from bellflow.io.recording import record_episode
 from bellflow.io.rig import Rig
-from bellflow.learning.policy import Policy, noise_stream
+from bellflow.learning.policy import noise_stream
 from bellflow.messages import notify
 from bellflow.trust.assessment import Evidence
 from bellflow.types import Array, Phase, Transitions
@@ -39,32 +38,23 @@ def gather_evidence(
     with closing(Journal(folder / "transitions.bin", sizes, capacity)) as journal:
         for index in range(episodes):
             no_noise = repeat(np.zeros(sizes.action, np.float32))
-            _run_episode(rig, journal, agent.state.averaged_policy, no_noise, index, seed + index)
+            record_episode(rig, journal, agent.state.averaged_policy, no_noise, index, seed + index)
         for index in range(baseline_episodes):
             noises = noise_stream(Phase.AUDIT.rng(seed, 1 + index), (sizes.action,), agent.config.noise_correlation)
-            _run_episode(rig, journal, agent.state.data_policy, noises, episodes + index, seed + index)
+            record_episode(rig, journal, agent.state.data_policy, noises, episodes + index, seed + index)
     found = [_until_ending(rows) for rows in split_episodes(label.relabelled(journal.transitions))]
 
-    count = start_count(time_limit)
-    if rig.is_hardware:
-        # Resetting hardware just to see where it starts is not ours to do.
-        starts = trained_on["observation"][trained_on["step"] == 0][-count:]
-        if len(starts) < 2:
-            starts = np.stack([rows["observation"][0] for rows in found[:episodes]])
+    if rig.is_hardware:  # resetting it just to see where it starts is not ours to do
+        starts = known_starts(trained_on, found[:episodes], time_limit)
     else:
-        starts = _sample_starts(rig, seed + max(episodes, baseline_episodes), count)
+        starts = _sample_starts(rig, seed + max(episodes, baseline_episodes), start_count(time_limit))
     return Evidence(found[:episodes], found[episodes:], starts, time_limit, len(journal))
 
 
-def _run_episode(
-    rig: Rig, journal: Journal, policy: Policy, noises: Iterator[Array], index: int, seed: int
-) -> None:
-    rig.reset(seed, f"audit episode {index + 1}")
-    for noise in noises:
-        when = f"step {rig.episode_step + 1} of audit episode {index + 1}"
-        if not record_step(rig, journal, index, policy_choice(rig, policy, noise), when):
-            break
-    journal.sync()
+def known_starts(trained_on: Transitions, episodes: list[Transitions], time_limit: int) -> Array:
+    """The training episodes' first observations or, if there are too few, those of `episodes`."""
+    starts = trained_on["observation"][trained_on["step"] == 0][-start_count(time_limit) :]
+    return starts if len(starts) > 1 else np.stack([rows["observation"][0] for rows in episodes])
 
 
 def _until_ending(rows: Transitions) -> Transitions:

@@ -1,0 +1,74 @@
+"""Starting a run from an earlier one: its settings, its weights and its transitions."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from bellflow.config import Config, Recipe, parse_config, unused_by
+from bellflow.errors import UsageError
+from bellflow.io.labelling import Labeller
+from bellflow.io.run_folder import Run
+from bellflow.io.user_code import name_of
+from bellflow.learning.scaling import Statistics
+from bellflow.learning.state import State, initial_state
+from bellflow.types import Method, Transitions, UserFunctions
+
+_INHERITED = (
+    *Recipe.model_fields,
+    *("history", "max_episode_steps", "action_low", "action_high", "max_action_change", "safe_action"),
+    *("observation_check", "reward_fn", "termination_fn"),
+)
+_FROM_LOGS = {"model_trend": True, "early_rounds": 1}
+"""A log is fitted once, so the trend costs nothing. A policy that starts as a clone needs no push to explore."""
+
+
+def configure(settings: Mapping[str, Any], method: Method, init: Path | None) -> tuple[Config, Run | None]:
+    """The settings of a new run, in which functions stand as their names, and the run that it continues."""
+    names = {key: name_of(settings[key]) for key in UserFunctions._fields if callable(settings.get(key))}
+    given = parse_config({**settings, **names})
+    for name in unused_by(method):
+        if name in settings and getattr(given, name) not in (
+            Config.model_fields[name].get_default(call_default_factory=True),
+            None,
+        ):
+            cure = " Logs are learned for --rounds." if name == "steps" and method == "offline" else ""
+            raise UsageError(f"{name} has no effect on this kind of run ({method}).{cure}")
+    if init is None:
+        defaults = _FROM_LOGS if method != "online" and given.preset is None else {}
+        return parse_config({**defaults, **settings, **names}), None
+    earlier = Run.open(init)
+    if given.preset not in (None, earlier.config.preset):
+        raise UsageError(f"A preset cannot be added to the run in {init}. Leave out --init or --preset.")
+    return parse_config({**earlier.config.model_dump(include=set(_INHERITED)), **settings, **names}), earlier
+
+
+def inherited_state(earlier: Run, run: Run, label: Labeller, rows: Transitions) -> State:
+    """The earlier run's weights, with the statistics of the new run's `rows` under its own rules."""
+    state = earlier.load_state()
+    fresh = initial_state(run.interface.sizes, run.config, run.config.seed)
+    state = state._replace(particles=fresh.particles)
+    if jax.tree.map(np.shape, state) != jax.tree.map(np.shape, fresh):
+        raise UsageError(
+            f"The networks of {earlier.folder} do not fit these settings. Under --init, leave the kinds and "
+            "sizes of the model and the policy as they were."
+        )
+    known = earlier.interface.actions.command_range
+    for name, own, limit in zip(
+        ("action_low", "action_high"), known, (run.config.action_low, run.config.action_high), strict=True
+    ):
+        if limit != getattr(earlier.config, name) and limit is not None and not np.allclose(limit, own):
+            raise UsageError(
+                f"{name} cannot change under --init: the policy has learned to act within {known.tolist()}."
+            )
+    statistics = Statistics.empty(run.interface.sizes).including(label(rows))
+    if not state.rounds:
+        return state._replace(statistics=statistics)
+    # The policy that the user got is the one to go on from, and it must act the same in the new scale.
+    policy = state.averaged_policy.rescaled(statistics.observation.scale())
+    agent = state.agent._replace(actor=state.agent.actor._replace(weights=policy.actor))
+    return state._replace(
+        statistics=statistics, agent=agent, policy=policy, averaged_policy=policy, data_policy=policy
+    )

@@ -1,0 +1,92 @@
+"""The steps of a round when all the data is a log: fit once and well, then improve with care."""
+
+import numpy as np
+
+from bellflow.deployment.world_model import WorldModel
+from bellflow.io.metrics import Row
+from bellflow.io.run_folder import Run
+from bellflow.learning.dynamics import Dynamics, LearnedDynamics
+from bellflow.learning.optimiser import trainable
+from bellflow.learning.pessimism import Doubting, disagreement
+from bellflow.learning.policy import Policy, distribution
+from bellflow.learning.rollouts import Ball
+from bellflow.learning.state import State
+from bellflow.training.fitting import clone_until_best
+from bellflow.training.holdout import split
+from bellflow.training.identification import fit_to_log
+from bellflow.training.learner import Learner, require_finite
+from bellflow.training.sampling import Window
+from bellflow.types import Phase, Transitions, UserFunctions
+
+_USUAL_SHARE = 0.9
+_PROBES = 2_000
+_FIRST_MULTIPLIER, _FIRST_MULTIPLIER_IF_IMPROVED = 1.0, 0.1
+"""A clone is held tight until the critics are worth following. That would undo a policy that is more."""
+
+
+class LogLearner(Learner):
+    """The command `fit` is its first round, with the clone as the policy."""
+
+    def __init__(self, run: Run, functions: UserFunctions, start: State) -> None:
+        super().__init__(run, functions, int(start.rounds))
+        self._improves = run.method == "offline"
+        self._inherited = start.policy if start.has_improved else None
+        self._actor_rate /= 3  # no new data corrects a hasty step
+        self._usual_disagreement = self._ball_radius = 0.0
+
+    def fit(self, state: State, window: Window) -> tuple[State, Row]:
+        if not self._is_first(state):
+            return state, {}
+        model, error = fit_to_log(state, window.rows, self._interface, self.label, self._recipe, self._seed)
+        require_finite(state, "model", (error, model.predictor(0)))
+        return state._replace(model=model), {"model_error": error}
+
+    def improve(self, state: State, window: Window) -> tuple[State, Row]:
+        measurements: Row = {}
+        if self._is_first(state):
+            state, measurements = self._clone(state, window.rows)
+        if not self._improves:
+            return state._replace(rounds=state.rounds + 1), measurements
+        if not self._ball_radius:
+            self._measure(state, *split(window.rows))
+        state, gain = super().improve(state, window)
+        return state, measurements | gain
+
+    def _measure(self, state: State, training: Transitions, stopping: Transitions) -> None:
+        """What follows from the model and the clone, which no later round changes."""
+        model = WorldModel(self._interface, state)
+        means, _ = model.predictor.outcomes(model.inputs(stopping["observation"], stopping["action"]))
+        self._usual_disagreement = float(np.quantile(disagreement(means, np.roll(means, 1, axis=0)), _USUAL_SHARE))
+        self._ball_radius = self._recipe.clone_radius
+        if self._inherited is not None:  # the ball must hold the policy that the run starts from
+            states = self._states(state, training[:: 1 + len(training) // _PROBES])
+            law = distribution(self._inherited.actor, states)
+            self._ball_radius += max(float(self._ball(state).excess(law, states).mean()), 0.0)
+
+    def _amend(self, state: State, window: Window, dynamics: LearnedDynamics) -> Dynamics:
+        seen = state.statistics.observation
+        bounds = dynamics.observation_scale.state(np.array([seen.low, seen.high]))
+        worst_value, weight = dynamics.ending_values[1], self._recipe.pessimism
+        return Doubting(dynamics, state.predictor, self._usual_disagreement, bounds, worst_value, weight)
+
+    def _clone(self, state: State, rows: Transitions) -> tuple[State, Row]:
+        scale, rng = state.statistics.observation.scale(), Phase.CLONE.rng(self._seed, int(state.rounds))
+        actor, loss = clone_until_best(
+            state.data_policy.actor, *split(rows), self._actions, scale, self._recipe, rng
+        )
+        require_finite(state, "clone", (loss, actor))
+        state = state._replace(data_policy=Policy(actor, scale))
+        if self._inherited is None:
+            agent = state.agent._replace(actor=trainable(actor))
+            state = state._replace(agent=agent, policy=state.data_policy, averaged_policy=state.data_policy)
+        if self._improves:
+            multiplier = np.float32(_FIRST_MULTIPLIER_IF_IMPROVED if self._inherited else _FIRST_MULTIPLIER)
+            state = state._replace(agent=state.agent._replace(log_temperature=trainable(np.log(multiplier))))
+        return state, {"clone_loss": loss}
+
+    def _ball(self, state: State) -> Ball:
+        return Ball(state.data_policy.actor, np.float32(self._ball_radius))
+
+    def _radius(self, state: State) -> float:
+        """The actor-critic's multiplier keeps the ball. A line search would pin the policy to its edge."""
+        return np.inf if self._recipe.objective == "actor-critic" else self._ball_radius
