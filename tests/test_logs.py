@@ -14,6 +14,7 @@ from bellflow import UsageError
 from bellflow.cli import main
 from bellflow.config import Config
 from bellflow.logs.stored import interface_for, to_transitions
+from bellflow.trust.off_policy import baseline_of
 from bellflow.types import Use
 from tasks import ON_LOGS, Faulty, Slider, slider_log, stored
 
@@ -274,6 +275,31 @@ def test_compare_ranks_policies_and_brackets_their_returns(offline, fitted, caps
     for row, agent in zip(found["ranking"], (offline, fitted, away), strict=True):
         assert row["low"] < real_return(agent) < row["high"]
     assert found["logging_policy"]["estimate"] == pytest.approx(bellflow.inspect("new.csv", **NAMES).mean_return)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "terminated", "limit", "expected"),
+    [
+        ([20, 20, 1], [0, 0, 0], None, (2, 20)),
+        ([5, 9, 7, 3], [1, 1, 1, 0], 50, (3, 50)),
+        ([5, 9, 7, 20], [1, 1, 1, 0], 50, (4, 20)),
+        ([10, 20, 30, 40], [0, 0, 0, 0], None, (3, 20)),
+        ([100], [0], None, (10, 10)),
+    ],
+)
+def test_returns_are_compared_over_a_length_that_the_log_shows(lengths, terminated, limit, expected):
+    parts = [
+        {
+            "obs": np.zeros(n),
+            "actions": np.zeros(n),
+            "rewards": np.ones(n),
+            "terminals": (np.arange(n) == n - 1) * ends,
+        }
+        for n, ends in zip(lengths, terminated, strict=True)
+    ]
+    log = bellflow.read(parts)
+    episodes, steps = baseline_of(to_transitions(log, interface_for(log, Config())), limit)
+    assert (len(episodes), steps) == expected
 
 
 def test_where_a_policy_leaves_the_log_the_verdict_is_cannot_tell(offline):

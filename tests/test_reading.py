@@ -123,6 +123,8 @@ def test_typed_tables_read_as_the_clean_one():
     [
         (text(edited(150, "obs_1", "about 3")), r"log.csv, row 152, column 'obs_1' \('about 3'\)"),
         (text(edited(150, "obs_1", "1,234.5")), "row 152 has 8 cells"),
+        (text(edited(150, "obs_1", "1,234.5")).replace("\n", ",\n"), "row 152 has 9 cells"),
+        (text([*ROWS[:99], [], [], *edited(150, "obs_1", "x")[99:]]), "row 154, column 'obs_1'"),
         (text(edited(150, "obs_1", '"1,234"')), "comma in a number at row 152, column 'obs_1'"),
         (text(edited(150, "obs_1", "1_234,5"), separator=";").replace(".", ",").replace("1_2", "1.2"), "row 152"),
         ('obs_0,action_0\n"1,234",1\n"2,500",2\n', "row 2, column 'obs_0'.*decimals or thousands"),

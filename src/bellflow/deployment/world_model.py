@@ -14,6 +14,9 @@ from bellflow.learning.networks import join
 from bellflow.learning.state import State
 from bellflow.types import Array, Observation
 
+ENSEMBLE = -1
+"""In place of a member's index: the mean of them all."""
+
 
 class Prediction(NamedTuple):
     next_observation: Observation
@@ -70,12 +73,15 @@ class WorldModel:
     def sampled_step(
         self, observation: Array, action: Array, members: Array, rng: np.random.Generator
     ) -> tuple[Array, Array, Array]:
-        """A noisy step of a batch of flat rows, each by the member that `members` gives it."""
+        """A noisy step of a batch of flat rows, each by the member that `members` gives it, or by `ENSEMBLE`."""
         inputs = self.inputs(observation, action)
         outcome = rng.standard_normal((len(inputs), len(self.outcome_scale.mean)))
         for index in np.unique(members):
             rows = members == index
-            mean, std = self.predictor.outcome(inputs[rows], index)
+            if index == ENSEMBLE:
+                mean, std = (part.mean(0) for part in self.predictor.outcomes(inputs[rows]))
+            else:
+                mean, std = self.predictor.outcome(inputs[rows], index)
             outcome[rows] = mean + std * outcome[rows]
         next_flat, reward, end_chance = self._apply(observation, action, outcome)
         return next_flat, reward, rng.random(len(inputs)) < end_chance

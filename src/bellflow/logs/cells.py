@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -78,6 +79,12 @@ class Table:
         """A block that holds `ROW` and the used columns."""
         places = self.header.used(*NUMERIC_ROLES, *FLAG_ROLES)
         frame = frame.select(ROW, *map(str, self.header.used()))
+        # One block of text would turn all the other blocks' numbers to text.
+        for role, kind in (("time", pl.Float64), ("episode", pl.Int64)):
+            for name in map(str, set(self.header.used(role)) - set(places)):
+                if frame[name].dtype == pl.String:
+                    with suppress(pl.exceptions.InvalidOperationError):
+                        frame = frame.with_columns(frame[name].replace("", None).cast(kind))
         self._frames.append(frame.with_columns(self._numbers(frame, index) for index in places))
         require_within_limit(sum(frame.height for frame in self._frames) * (frame.width - 1), self.source)
 
@@ -176,9 +183,12 @@ def _matrix(columns: list[pl.Series]) -> Array:
 
 def _label_changes(labels: pl.Series) -> Array:
     """An empty label repeats the one above, as in a spreadsheet."""
-    if labels.dtype == pl.String:
-        labels = labels.str.strip_chars().str.replace(r"^(\d+)[.,]0*$", "${1}").replace("", None)
-    elif labels.dtype.is_float():
-        labels = labels.fill_nan(None)
-    labels = labels.forward_fill().backward_fill()
-    return labels.ne_missing(labels.shift()).to_numpy()
+    found = labels.ne_missing(labels.shift()).to_numpy(writable=True)
+    runs = labels.filter(found)  # far fewer to tidy
+    if runs.dtype == pl.String:
+        runs = runs.str.strip_chars().str.replace(r"^(\d+)[.,]0*$", "${1}").replace("", None)
+    elif runs.dtype.is_float():
+        runs = runs.fill_nan(None)
+    runs = runs.forward_fill().backward_fill()
+    found[found.copy()] = runs.ne_missing(runs.shift()).to_numpy()
+    return found

@@ -17,7 +17,7 @@ from bellflow.logs.dataset import Dataset
 from bellflow.logs.header import MAX_HEADER_LINE, NUMERIC_ROLES, find_header
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
-_HEAD_BYTES, _FIRST_BLOCK_BYTES, _BLOCK_BYTES = 2**20, 2**14, 2**24
+_HEAD_BYTES, _FIRST_BLOCK_BYTES, _BLOCK_BYTES = 2**20, 2**14, 2**22
 _LINE = re.compile(rb"[^\r\n]*(\r\n?|\n)|[^\r\n]+")
 _NUMBER = re.compile(r"\s*[+-]?[\d.,]+([eE][+-]?\d+)?\s*")
 
@@ -53,7 +53,8 @@ def _split(text: bytes, separator: str) -> Iterator[list[str]]:
 class _BlockReader:
     def __init__(self, table: Table, separator: str, line_end: bytes, row: int) -> None:
         self._table, self._separator, self._line_end, self._row = table, separator, line_end, row
-        self._width, self._used = len(table.header.names), table.header.used()
+        self._used = table.header.used()
+        self._width = 1 + max(index for index, name in enumerate(table.header.names) if name)
         self._types: dict[str, pl.DataType] = {}
         """What Polars may take each column for, going by the first rows."""
 
@@ -68,10 +69,10 @@ class _BlockReader:
                 length *= 4
                 continue
             if not block:
-                raise UsageError(f"{self._table.source}, row {self._row}: a row is over the limit of 16 MiB.")
+                raise UsageError(f"{self._table.source}, row {self._row}: a row is over the limit of 4 MiB.")
             start += len(block)
-            if start == size or not self._types or not self._read_regular(block):
-                self._read_irregular(block, is_last=start == size)
+            if start >= size or not self._types or not self._read_regular(block):
+                self._read_irregular(block, is_last=start >= size)
             length = min(max(size - start - _FIRST_BLOCK_BYTES // 2, _FIRST_BLOCK_BYTES), _BLOCK_BYTES)
 
     def _whole_rows(self, block: bytes, *, is_last: bool) -> bytes:
@@ -100,14 +101,15 @@ class _BlockReader:
                     separator=self._separator,
                     eol_char=self._line_end.decode(),
                     schema=types,
-                    encoding="utf8-lossy",
+                    encoding="utf8-lossy" if types is texts else "utf8",
                 )
             except pl.exceptions.PolarsError:
                 continue
             break
         else:
             return False
-        frame = frame.select(map(str, self._used))
+        if any(frame[name].null_count() < frame.height for name in frame.columns[self._width :]):
+            return False
         numeric = frame.select(map(str, self._table.header.used(*NUMERIC_ROLES)))
         if types is texts or all(numeric.null_count().row(0)):
             no_digit = (
@@ -163,5 +165,6 @@ class _BlockReader:
             return pl.String()
         if cell.lower() in ("true", "false"):
             return pl.Boolean()
-        is_label = index in self._table.header.used("episode")
-        return pl.Float64() if _NUMBER.fullmatch(cell) and "," not in cell and not is_label else pl.String()
+        if index in self._table.header.used("episode"):
+            return pl.Int64() if cell.isdecimal() else pl.String()
+        return pl.Float64() if _NUMBER.fullmatch(cell) and "," not in cell and cell.count(".") < 2 else pl.String()

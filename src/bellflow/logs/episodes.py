@@ -61,7 +61,7 @@ def cut_episodes(rows: Rows) -> Dataset:
         "terminated": terminated,
         "truncated": truncated,
         "failed the observation check": unsafe,
-        "the data ends": np.arange(count) == count - 1,
+        "the data ends": ~_following(np.ones(count, bool)),
         "a new episode is marked": _following(new_episode),
     }
     breaks = {"a jump in time": _following(time_jump), "a gap in a used column": ~_following(usable)}
@@ -72,7 +72,7 @@ def cut_episodes(rows: Rows) -> Dataset:
 
     ended = np.logical_or.reduce(list(endings.values()))
     last = np.flatnonzero(usable & np.logical_or.reduce([ended, *breaks.values()]))
-    lengths = np.diff(usable.cumsum()[last], prepend=0)
+    lengths = np.diff(last + 1 - np.searchsorted(np.flatnonzero(~usable), last), prepend=0)
     first = last - lengths + 1
     whole_episode = np.searchsorted(np.flatnonzero(ended), first)
     first_steps = first - first[np.searchsorted(whole_episode, whole_episode)]
@@ -92,7 +92,9 @@ def cut_episodes(rows: Rows) -> Dataset:
         unexplained &= ~applies
 
     kept = slice(None) if usable.all() else usable
-    rewards = None if rows.rewards is None else np.where(np.isfinite(rows.rewards), rows.rewards, np.nan)[kept]
+    rewards = None if rows.rewards is None else rows.rewards[kept]
+    if rewards is not None and np.isinf(rewards).any():
+        rewards = np.where(np.isinf(rewards), np.nan, rewards)
     unknown_rewards = 0 if rewards is None else int(np.isnan(rewards).sum())
     left_out = {
         "rows with a gap in a used column": int(count - usable.sum() - closes[last].sum()),
@@ -122,7 +124,8 @@ def _following(flags: Array) -> Array:
 
 
 def _complete(table: Array) -> Array:
-    return np.isfinite(table).all(1)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.ones(len(table), bool) if np.isfinite(table.sum()) else np.isfinite(table).all(1)
 
 
 def _leads_elsewhere(rows: Rows) -> Array:

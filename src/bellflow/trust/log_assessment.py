@@ -76,7 +76,7 @@ def _returns(agent: Agent, yardstick: Yardstick) -> tuple[Judgement, LogReturns,
     found = []
     for kind in Returns._fields:
         real, gain = estimate_return(trial, baseline, gamma, kind)
-        predicted = Estimate.between(t_interval(x=getattr(own, kind).mean(0))) if own else None
+        predicted = Estimate.between(t_interval(x=getattr(own, kind)[0])) if own else None
         found.append(LogReturns(predicted, real, logged_return(baseline, gamma, kind), gain))
     return judge(str(agent.folder), trial, baseline, gamma), found[0], found[1]
 

@@ -4,6 +4,7 @@ A model is fitted to the log alone, and the policy runs in it from the log's own
 the policy stays where the log has been.
 """
 
+import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import Literal, NamedTuple
@@ -13,7 +14,7 @@ from scipy.special import stdtrit
 
 from bellflow.deployment.agent import Agent
 from bellflow.deployment.pilot import Pilot
-from bellflow.deployment.world_model import WorldModel
+from bellflow.deployment.world_model import ENSEMBLE, WorldModel
 from bellflow.errors import UsageError
 from bellflow.io.journal import split_episodes
 from bellflow.messages import notify
@@ -42,7 +43,7 @@ class Trial(NamedTuple):
     """A policy's episodes in a model."""
 
     returns: Returns
-    """[member, start]."""
+    """[model, start]: in the ensemble's mean, then in each member."""
     episodes: Array
     """The index of the logged episode that each start is taken from."""
     share_outside: float
@@ -58,15 +59,15 @@ class Yardstick(NamedTuple):
 
 
 def baseline_of(rows: Transitions, time_limit: int | None, *, may_split: bool = True) -> Baseline:
-    """The length is the time limit if there is one and the log shows it; otherwise, that of the usual episode."""
-    pieces = [piece for piece in split_episodes(rows) if piece["step"][0] == 0]
-    pieces = [_until_unknown_reward(piece) for piece in pieces]
-    cut = [len(piece) for piece in pieces if len(piece) and not _ends(piece)]
-    if cut:
-        steps = min(time_limit or len(rows), int(np.quantile(cut, 0.5, method="higher")))
-    else:
-        steps = time_limit or max(map(len, pieces), default=0)
-    whole = [piece[:steps] for piece in pieces if len(piece) and (len(piece) >= steps or _ends(piece))]
+    """The length is the time limit, unless the log's episodes stop sooner without ending."""
+    pieces = [_until_unknown_reward(piece) for piece in split_episodes(rows) if piece["step"][0] == 0]
+    pieces = [piece for piece in pieces if len(piece)]
+    stopped = sorted(len(piece) for piece in pieces if not _ends(piece))
+    longest = max(map(len, pieces), default=0)
+    steps = min(time_limit or longest, longest if longest in stopped else sys.maxsize)
+    # Those that stop short are left out, but only a few: they may be the ones that went best.
+    steps = min([steps, *stopped[max(len(pieces) // 4, len(pieces) > 2) :]])
+    whole = [piece[:steps] for piece in pieces if len(piece) >= steps or _ends(piece)]
     if len(whole) >= 2:
         return Baseline(whole, steps)
 
@@ -86,34 +87,36 @@ def logged_return(baseline: Baseline, gamma: float, kind: str) -> Estimate:
 
 
 def try_policy(agent: Agent, yardstick: Yardstick) -> Trial:
-    """Every member runs every start, and keeps it throughout, so that its errors add up as real ones would."""
+    """The ensemble's mean is the best guess. Each member runs too, so that its errors add up as real ones would."""
     model, baseline, support, seed = yardstick
     pilot, gamma = Pilot(agent.run.interface, agent.state.averaged_policy), agent.config.gamma
     rng = Phase.AUDIT.rng(seed)  # every policy has the same luck
     count = len(baseline.episodes)
     chosen = np.linspace(0, count, int(np.clip(count, *_STARTS)), endpoint=False).astype(int)
     starts = np.stack([baseline.episodes[index]["observation"][0] for index in chosen])
-    members = np.arange(model.predictor.size).repeat(len(starts))
+    models = np.append(ENSEMBLE, np.arange(model.predictor.size))
+    members = models.repeat(len(starts))
     sensed, visited = model.interface.history.sensed, []
 
     def moments() -> Iterator[Moment]:
-        observation, alive = np.tile(starts, (model.predictor.size, 1)), np.ones(len(members), bool)
+        observation, alive = np.tile(starts, (len(models), 1)), np.ones(len(members), bool)
         step = partial(model.sampled_step, members=members, rng=rng)
         for time, moment in enumerate(roll(step, lambda seen: pilot(seen[:, :sensed]), observation)):
             if time % _PROBE_EVERY == 0:
-                visited.append((observation[alive], moment.action[alive]))
+                counted = alive & (members == ENSEMBLE)
+                visited.append((observation[counted], moment.action[counted]))
             observation, alive = moment.observation, moment.alive
             yield moment
 
     returns = imagined_returns(moments(), baseline.steps, gamma)
     outside = support.share_outside(*map(np.concatenate, zip(*visited, strict=True)))
-    return Trial(Returns(*(values.reshape(model.predictor.size, -1) for values in returns)), chosen, outside)
+    return Trial(Returns(*(values.reshape(len(models), -1) for values in returns)), chosen, outside)
 
 
 def estimate_return(trial: Trial, baseline: Baseline, gamma: float, kind: str) -> tuple[Estimate, Estimate]:
     """The policy's return, and its gain on the logging policy's. `kind` is a field of `Returns`."""
     simulated, logged = getattr(trial.returns, kind), getattr(real_returns(baseline.episodes, gamma), kind)
-    by_start, by_member = simulated.mean(0), simulated.mean(1)
+    by_start, by_member = simulated[0], simulated[1:].mean(1)
     starts = len(np.unique(trial.episodes))
     rewards = np.concatenate([episode["reward"] for episode in baseline.episodes])
     weight = baseline.steps if kind == "undiscounted" else (1 - gamma**baseline.steps) / (1 - gamma)
@@ -133,7 +136,7 @@ def estimate_return(trial: Trial, baseline: Baseline, gamma: float, kind: str) -
         half_width = float(np.hypot(model_doubt, stdtrit(starts - 1, 0.975) * np.sqrt(variance)))
         return Estimate(centre, centre - half_width, centre + half_width, status)
 
-    mean = float(simulated.mean())
+    mean = float(by_start.mean())
     return around(mean, own_variance), around(mean - float(logged.mean()), gain_variance)
 
 

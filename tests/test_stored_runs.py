@@ -1,0 +1,25 @@
+"""Runs that a released Bellflow wrote, one folder for each format version. They are never regenerated."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import bellflow
+from bellflow.io.run_folder import FORMAT_VERSION
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize(("name", "more"), [("online", {"steps": 60}), ("offline", {"rounds": 2})])
+def test_a_stored_run_opens_whole_and_goes_on(version, name, more):
+    home = Path(__file__).with_name("stored") / str(version)
+    expected = json.loads((home / "expected.json").read_text())[name]
+    agent = bellflow.load(shutil.copytree(home / name, "run"))
+    assert len(agent.transitions()) == expected["rows"]
+    assert agent.transitions()["reward"].sum() == pytest.approx(expected["reward_sum"])
+    assert agent.act([1, 0, 0.5])[0] == pytest.approx(expected["action"], abs=1e-5)
+    assert agent.model.predict([1, 0, 0.5], [1]).next_observation == pytest.approx(
+        expected["next_observation"], abs=1e-5
+    )
+    assert bellflow.resume("run", **more).state.rounds == agent.state.rounds + 1
