@@ -29,7 +29,7 @@ def _svg(rows: int, columns: int, height: float, draw: Callable[[Array], None]) 
     # The browser draws the text, so it does not matter that Matplotlib's font lacks a name's script.
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):
         figure = Figure(figsize=(9, height))
-        margins = {"left": 0.09, "right": 0.98, "top": 1 - 0.3 / height, "bottom": 0.5 / height}
+        margins = {"left": 0.09, "right": 0.98, "top": 1 - 0.42 / height, "bottom": 0.5 / height}
         draw(
             figure.subplots(
                 rows, columns, squeeze=False, gridspec_kw=margins | {"wspace": 0.3, "hspace": 0.5}
