@@ -8,7 +8,7 @@ from bellflow.io.run_folder import Run
 from bellflow.learning.dynamics import Dynamics, LearnedDynamics
 from bellflow.learning.optimiser import trainable
 from bellflow.learning.pessimism import Doubting, disagreement
-from bellflow.learning.policy import Policy, distribution
+from bellflow.learning.policy import Policy
 from bellflow.learning.rollouts import Ball
 from bellflow.learning.state import State
 from bellflow.training.fitting import clone_until_best
@@ -19,9 +19,8 @@ from bellflow.training.sampling import Window
 from bellflow.types import Phase, Transitions, UserFunctions
 
 _USUAL_SHARE = 0.9
-_PROBES = 2_000
-_FIRST_MULTIPLIER, _FIRST_MULTIPLIER_IF_IMPROVED = 1.0, 0.1
-"""A clone is held tight until the critics are worth following. That would undo a policy that is more."""
+_FIRST_MULTIPLIER = 1.0
+"""High, so that the policy stays where it starts until the critics are worth following."""
 
 
 class LogLearner(Learner):
@@ -30,9 +29,11 @@ class LogLearner(Learner):
     def __init__(self, run: Run, functions: UserFunctions, start: State) -> None:
         super().__init__(run, functions, int(start.rounds))
         self._improves = run.method == "offline"
-        self._inherited = start.policy if start.has_improved else None
+        # An earlier run's policy is the data policy of Algorithm 1. A clone of all that run's past would undo it.
+        self._clones, recipe = not start.has_improved, self._recipe
+        self._ball_radius = recipe.clone_radius if self._clones else recipe.kl_radius * recipe.kl_growth
         self._actor_rate /= 3  # no new data corrects a hasty step
-        self._usual_disagreement = self._ball_radius = 0.0
+        self._usual_disagreement = 0.0
 
     def fit(self, state: State, window: Window) -> tuple[State, Row]:
         if not self._is_first(state):
@@ -43,25 +44,21 @@ class LogLearner(Learner):
 
     def improve(self, state: State, window: Window) -> tuple[State, Row]:
         measurements: Row = {}
-        if self._is_first(state):
+        if self._is_first(state) and self._clones:
             state, measurements = self._clone(state, window.rows)
         if not self._improves:
             return state._replace(rounds=state.rounds + 1), measurements
-        if not self._ball_radius:
-            self._measure(state, *split(window.rows))
+        if self._is_first(state):
+            multiplier = trainable(np.log(np.float32(_FIRST_MULTIPLIER)))
+            state = state._replace(agent=state.agent._replace(log_temperature=multiplier))
+        self._usual_disagreement = self._usual_disagreement or self._measure_disagreement(state, window.rows)
         state, gain = super().improve(state, window)
         return state, measurements | gain
 
-    def _measure(self, state: State, training: Transitions, stopping: Transitions) -> None:
-        """What follows from the model and the clone, which no later round changes."""
-        model = WorldModel(self._interface, state)
+    def _measure_disagreement(self, state: State, rows: Transitions) -> float:
+        stopping, model = split(rows)[1], WorldModel(self._interface, state)
         means, _ = model.predictor.outcomes(model.inputs(stopping["observation"], stopping["action"]))
-        self._usual_disagreement = float(np.quantile(disagreement(means, np.roll(means, 1, axis=0)), _USUAL_SHARE))
-        self._ball_radius = self._recipe.clone_radius
-        if self._inherited is not None:  # the ball must hold the policy that the run starts from
-            states = self._states(state, training[:: 1 + len(training) // _PROBES])
-            law = distribution(self._inherited.actor, states)
-            self._ball_radius += max(float(self._ball(state).excess(law, states).mean()), 0.0)
+        return float(np.quantile(disagreement(means, np.roll(means, 1, axis=0)), _USUAL_SHARE))
 
     def _amend(self, state: State, window: Window, dynamics: LearnedDynamics) -> Dynamics:
         seen = state.statistics.observation
@@ -75,13 +72,8 @@ class LogLearner(Learner):
             state.data_policy.actor, *split(rows), self._actions, scale, self._recipe, rng
         )
         require_finite(state, "clone", (loss, actor))
-        state = state._replace(data_policy=Policy(actor, scale))
-        if self._inherited is None:
-            agent = state.agent._replace(actor=trainable(actor))
-            state = state._replace(agent=agent, policy=state.data_policy, averaged_policy=state.data_policy)
-        if self._improves:
-            multiplier = np.float32(_FIRST_MULTIPLIER_IF_IMPROVED if self._inherited else _FIRST_MULTIPLIER)
-            state = state._replace(agent=state.agent._replace(log_temperature=trainable(np.log(multiplier))))
+        clone, agent = Policy(actor, scale), state.agent._replace(actor=trainable(actor))
+        state = state._replace(agent=agent, policy=clone, averaged_policy=clone, data_policy=clone)
         return state, {"clone_loss": loss}
 
     def _ball(self, state: State) -> Ball:
