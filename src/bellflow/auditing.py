@@ -12,7 +12,7 @@ from bellflow.deployment.evaluation import opened_rig
 from bellflow.errors import UsageError
 from bellflow.io.columns import Columns
 from bellflow.io.files import write_atomically
-from bellflow.io.journal import split_episodes
+from bellflow.io.journal import knows_next_state, split_episodes
 from bellflow.io.labelling import Labeller
 from bellflow.io.run_folder import AUDITS, REPORT, new_folder
 from bellflow.io.user_code import find_functions
@@ -67,7 +67,7 @@ def audit_by_log(
     interface, functions = agent.model.interface, find_functions(agent.config, given, RULES)
     rows = to_transitions(read_logs(logs, columns, interface.columns), interface)
     is_new = share_in(rows, agent.transitions(), interface.sizes.sensed) <= 0.5
-    if np.isnan(rows["next_observation"][is_new, 0]).all():
+    if not (is_new & knows_next_state(rows)).any():
         raise UsageError(
             f"The log has no transition that {agent.folder} was not made from, and an audit needs new data."
         )

@@ -34,7 +34,9 @@ def record_agent(
             require_within_limit(sizes, capacity)
             folder = new_folder(agent.folder / RECORDINGS, out.stem)
             with closing(Journal(folder / JOURNAL, sizes, capacity)) as journal:
-                while len(journal) < capacity and (index := _episodes_in(journal)) < episodes:
+                for index in range(episodes):
+                    if len(journal) == capacity:
+                        break
                     rig.max_episode_steps = min(limit, capacity - len(journal))
                     noises = noise_stream(Phase.RECORD.rng(seed + index), (sizes.action,), 0.0)
                     scaled = (noise * draw for draw in noises)
@@ -47,7 +49,3 @@ def record_agent(
         raise
     shutil.rmtree(folder)
     return log
-
-
-def _episodes_in(journal: Journal) -> int:
-    return int(journal.transitions["episode"][-1]) + 1 if len(journal) else 0

@@ -52,9 +52,13 @@ def ends_episode(transitions: Transitions) -> Array:
     return transitions["terminated"] | transitions["truncated"] | transitions["unsafe"]
 
 
+def knows_next_state(transitions: Transitions) -> Array:
+    """False for the rows of a log that does not say where they led."""
+    return ~np.isnan(transitions["next_observation"][:, 0])
+
+
 def with_next_state(transitions: Transitions) -> Transitions:
-    """A copy, without the rows of a log that does not say where they led."""
-    return transitions[~np.isnan(transitions["next_observation"][:, 0])]
+    return transitions[knows_next_state(transitions)]
 
 
 def longest_cut(transitions: Transitions) -> int:

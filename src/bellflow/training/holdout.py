@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bellflow.io.journal import knows_next_state
 from bellflow.logs.episodes import changes
 from bellflow.logs.stored import fingerprints, share_in
 from bellflow.types import Actor, Array, Transitions, Use
@@ -36,9 +37,7 @@ def hold_out(rows: Transitions, *, testing: bool) -> Array:
 def split(rows: Transitions) -> tuple[Transitions, Transitions]:
     """The rows to learn from and to stop by. If an earlier run has learned them all, some must serve as both."""
     training, stopping = (rows[rows["use"] == use] for use in (Use.TRAINING, Use.STOPPING))
-    return training, stopping if np.isfinite(stopping["next_observation"]).any() else training[
-        -_MOST_STOPPING_ROWS:
-    ]
+    return training, stopping if knows_next_state(stopping).any() else training[-_MOST_STOPPING_ROWS:]
 
 
 def merge(earlier: Transitions, new: Transitions, sensed: int) -> Transitions:

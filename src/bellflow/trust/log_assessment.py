@@ -4,7 +4,7 @@ import numpy as np
 
 from bellflow.deployment.agent import Agent
 from bellflow.errors import UsageError
-from bellflow.io.journal import with_next_state
+from bellflow.io.journal import knows_next_state, with_next_state
 from bellflow.theory.intervals import t_interval
 from bellflow.trust import accuracy, certificates
 from bellflow.trust.assessment import Evidence, how_far_to_trust, measure_branches
@@ -25,7 +25,7 @@ def own_episodes(agent: Agent, rows: Transitions) -> Evidence | None:
     chosen = actions.chosen_by(agent.state.averaged_policy, rows["observation"], rows["previous_action"])
     if not agent.model.has_rewards or (np.abs(chosen - rows["action"]) > _SAME_ACTION * actions.scale.std).any():
         return None
-    rows = rows[~np.isnan(rows["next_observation"][:, 0]) | rows["terminated"]]
+    rows = rows[knows_next_state(rows) | rows["terminated"]]
     if np.isnan(rows["reward"]).any():
         return None
     try:

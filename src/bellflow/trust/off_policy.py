@@ -21,7 +21,7 @@ from bellflow.messages import notify
 from bellflow.theory.intervals import t_interval
 from bellflow.trust.findings import Estimate, Judgement, Verdict
 from bellflow.trust.imagination import Moment, Returns, imagined_returns, roll
-from bellflow.trust.returns import real_returns
+from bellflow.trust.returns import real_returns, unit_returns
 from bellflow.trust.support import Support
 from bellflow.types import Array, Phase, Transitions
 
@@ -119,7 +119,7 @@ def estimate_return(trial: Trial, baseline: Baseline, gamma: float, kind: str) -
     by_start, by_member = simulated[0], simulated[1:].mean(1)
     starts = len(np.unique(trial.episodes))
     rewards = np.concatenate([episode["reward"] for episode in baseline.episodes])
-    weight = baseline.steps if kind == "undiscounted" else (1 - gamma**baseline.steps) / (1 - gamma)
+    weight = getattr(unit_returns(gamma, baseline.steps), kind)
     model_doubt = np.hypot(
         stdtrit(len(by_member) - 1, 0.975) * by_member.std(ddof=1),  # reality is taken for one more member
         trial.share_outside * weight * np.ptp(np.append(rewards, 0)),

@@ -32,8 +32,7 @@ class Task:
 
     @property
     def weights(self) -> Returns:
-        """The return that a reward of 1 at every step would give."""
-        return Returns((1 - self.gamma**self.steps) / (1 - self.gamma), self.steps)
+        return unit_returns(self.gamma, self.steps)
 
 
 class ReturnSamples(NamedTuple):
@@ -44,6 +43,11 @@ class ReturnSamples(NamedTuple):
     """The mean model's, from the other starts."""
     sampled: Returns
     """One noisy member's, from each of the other starts."""
+
+
+def unit_returns(gamma: float, steps: int) -> Returns:
+    """What a reward of 1 at every step would give."""
+    return Returns((1 - gamma**steps) / (1 - gamma), steps)
 
 
 def real_returns(episodes: list[Transitions], gamma: float) -> Returns:
