@@ -5,7 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bellflow.config import Recipe
+from bellflow.logs.episodes import changes
 from bellflow.types import Transitions
+
+_RANK_POWER, _LEAST_WEIGHT = 5, 0.01
 
 
 class Window(NamedTuple):
@@ -35,3 +38,19 @@ def truncate(data: Transitions, recipe: Recipe, episodes_end: bool) -> Window:
     automatic = 1.0 if episodes_end else 0.1
     late_step_weight = automatic if recipe.late_step_weight is None else recipe.late_step_weight
     return Window(data if recipe.window is None else data[-recipe.window :], recipe, late_step_weight)
+
+
+def favouring_good_episodes(rows: Transitions, rng: np.random.Generator) -> Transitions:
+    """As many rows again, three quarters of them from the quarter of the log with the best returns.
+
+    Poor episodes keep a little weight, since they alone may show what to do in some states.
+    """
+    episode = changes(rows["episode"]).cumsum() - 1
+    lengths, known = np.bincount(episode), np.bincount(episode, ~np.isnan(rows["reward"]))
+    rates = np.bincount(episode, np.nan_to_num(rows["reward"])) / np.maximum(known, 1)
+    # An episode that was only cut short is taken to have gone on as it began.
+    returns = rates * np.where(np.bincount(episode, rows["terminated"]), lengths, lengths.max())
+    returns[(known == 0) | (np.bincount(episode, rows["unsafe"]) > 0)] = -np.inf
+    of_rows = returns[episode]
+    weights = (np.searchsorted(np.sort(of_rows), of_rows, "right") / len(rows)) ** _RANK_POWER + _LEAST_WEIGHT
+    return rows.take(np.sort(rng.choice(len(rows), len(rows), p=weights / weights.sum())))
