@@ -12,6 +12,8 @@ from jobs import Job, bellflow_job, run_all, save
 
 HERE = Path(__file__).parent
 KINDS, EPISODES, PEER_TIME = ("middling", "history"), 10, 3
+FQE_TASK, FQE_SECONDS = "Hopper-v5", 30
+"""For each of ten policies: in all, three times what `compare` takes."""
 
 
 def logs_job(work: Path, task: str) -> Job:
@@ -59,7 +61,7 @@ def offline(work: Path, seeds: list[int], peer_python: str | None) -> None:
     save("offline", results)
 
 
-def compare(work: Path, seeds: list[int]) -> None:
+def compare(work: Path, seeds: list[int], peer_python: str | None) -> None:
     """Eight stages of one training run and two offline policies, on a log that none of them was trained on."""
     results = {}
     for task in learning.LOCOMOTION:
@@ -76,7 +78,26 @@ def compare(work: Path, seeds: list[int]) -> None:
         ]
         run_all([*truths.values(), *rankings])
         results[task] = [_score(job, truths, logs.rows()[0]["fresh"]) for job in rankings]
+        if peer_python and task == FQE_TASK:
+            results[f"{task} FQE"] = _fqe(work, logs.folder / "fresh.npz", truths, peer_python)
     save("compare", results)
+
+
+def _fqe(work: Path, log: Path, truths: dict[str, Job], peer_python: str) -> dict:
+    folders = {run: work / f"onnx-{FQE_TASK}-{Path(run).name}" for run in truths}
+    run_all([bellflow_job(out, "export", run, "--out", out / "policy.onnx") for run, out in folders.items()])
+    files = (out / "policy.onnx" for out in folders.values())
+    job = Job(work / "fqe", (peer_python, HERE / "fqe_peer.py", log, FQE_SECONDS, *files))
+    run_all([job])
+    true, values = (
+        [truth.rows()[0]["mean_return"] for truth in truths.values()],
+        [row["value"] for row in job.rows()],
+    )
+    return {
+        "rank_correlation": round(spearmanr(values, true).statistic, 3),
+        "updates_a_policy": job.rows()[0]["updates"],
+        "seconds": round(job.usage["seconds"]),
+    }
 
 
 def _score(job: Job, truths: dict[str, Job], logged: float) -> dict:

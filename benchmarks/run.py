@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 
 import audits
+import ecosystem
+import imitating
 import learning
 import offline
 import speed
@@ -13,6 +15,8 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--peers-python", required=True, help="the Python of the peers' environment")
 parser.add_argument("--prototype", help="the script of the recipe's first draft, to time beside Bellflow")
 parser.add_argument("--d3rlpy-python", help="the Python of d3rlpy's environment, to train it beside Bellflow")
+parser.add_argument("--imitation-python", help="the Python of the `imitation` package's environment")
+parser.add_argument("--pendulum-expert", type=Path, help="stable-baselines' expert_pendulum.npz")
 parser.add_argument("--rig-logs", type=Path, help="the folder that holds the two hardware logs")
 parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS, help="of the parts that learn from logs")
 parser.add_argument("--work", type=Path, default=Path("runs/benchmarks"), help="finished jobs here are reused")
@@ -24,9 +28,15 @@ parts = {
     "beta": lambda: learning.beta(options.work),
     "audit": lambda: audits.audit(options.work),
     "offline": lambda: offline.offline(options.work, options.seeds, options.d3rlpy_python),
-    "compare": lambda: offline.compare(options.work, options.seeds),
+    "compare": lambda: offline.compare(options.work, options.seeds, options.d3rlpy_python),
     "rigs": lambda: options.rig_logs and offline.rigs(options.work, options.seeds, options.rig_logs),
     "reading": lambda: offline.reading(options.work),
+    "gail": lambda: imitating.gail(options.work, options.seeds),
+    "cloning": lambda: imitating.cloning(
+        options.work, options.seeds, options.pendulum_expert, options.imitation_python
+    ),
+    "sb3": lambda: ecosystem.sb3(options.work, options.peers_python),
+    "sweep": lambda: ecosystem.sweep(options.work),
 }
 parser.add_argument("--only", nargs="+", choices=list(parts))
 options = parser.parse_args()

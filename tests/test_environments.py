@@ -8,22 +8,7 @@ from gymnasium import spaces
 import bellflow
 from bellflow import EnvironmentFailure, UsageError
 from bellflow.io.observations import ObservationCodec
-from tasks import QUICK, Faulty, Slider
-
-NESTED = spaces.Dict([
-    ("z", spaces.Box(-1e6, 1e6, (2, 2), np.float32)),
-    ("gear", spaces.Discrete(3, start=-1)),
-    ("more", spaces.Tuple([spaces.Box(0, 255, (), np.uint8), spaces.MultiBinary(2), spaces.MultiDiscrete([2, 3])])),
-])  # fmt: skip
-
-
-class Nested(Slider):
-    observation_space = NESTED
-
-    def observe(self):
-        # The keys come in another order than the space's.
-        more = (np.uint8(self.time), np.array([0, 1]), np.array([1, self.time % 3]))
-        return {"more": more, "gear": int(np.sign(self.x)), "z": np.full((2, 2), 1e3 * self.x, np.float32)}
+from tasks import NESTED, QUICK, Faulty, Nested, Slider
 
 
 def slider_with(**attributes):

@@ -13,9 +13,12 @@ import bellflow
 from bellflow import UsageError
 from bellflow.cli import main
 from bellflow.config import Config
+from bellflow.io.journal import record_dtype
 from bellflow.logs.stored import interface_for, to_transitions
+from bellflow.training.log_learner import measure_familiar
+from bellflow.training.sampling import favouring_good_episodes
 from bellflow.trust.off_policy import baseline_of
-from bellflow.types import Use
+from bellflow.types import Sizes, Use
 from tasks import ON_LOGS, Faulty, Slider, slider_log, stored
 
 NAMES = {"state": ["Position (m)", "<b>constant</b>"], "action": "push"}
@@ -335,3 +338,27 @@ def test_a_flat_log_serves_an_environment_with_nested_observations(offline):
         gymnasium.spaces.Dict({key: gymnasium.spaces.Box(-9, 9, (1,)) for key in "ab"}),
     )
     assert bellflow.evaluate(offline.folder, env=nested) == bellflow.evaluate(offline.folder, env=Slider())
+
+
+def test_the_clone_to_improve_favours_the_episodes_that_went_best():
+    """A long episode that pays little, an early fall, a good one cut short, and a rich but unsafe one."""
+    lengths = [400, 100, 100, 200]
+    rows = np.zeros(800, record_dtype(Sizes(1, 1, 1, 0)))
+    rows["episode"], rows["reward"] = np.repeat(range(4), lengths), np.repeat([1, 2, 2, 9], lengths)
+    rows["terminated"][499] = rows["unsafe"][-1] = True
+    shares = np.bincount(favouring_good_episodes(rows, np.random.default_rng(0))["episode"], minlength=4) / 800
+    weights = (np.array([7, 3, 8, 2]) ** 5 / 8**5 + 0.01) * lengths
+    assert shares == pytest.approx(weights / weights.sum(), abs=0.04)
+
+
+def test_steps_at_a_saturated_sensor_do_not_count_as_leaving_the_log():
+    class Saturated(Slider):
+        def observe(self):
+            return np.array([self.x, np.clip(self.np_random.normal(0, 2), -1, 1)])
+
+    agent = bellflow.fit(slider_log(0.3, 0.4, 0, Saturated()), **ON_LOGS)
+    rows, rng = agent.transitions(), np.random.default_rng(0)
+    _, bounds = measure_familiar(agent.state, agent.run.interface, rows, seed=0)
+    reached, *_ = agent.model.sampled_step(rows["observation"], rows["action"], np.zeros(len(rows), int), rng)
+    states = agent.model.observation_scale.state(reached)
+    assert np.mean(np.abs(reached[:, 1]) > 1) > 0.1 > 10 * np.mean(states != states.clip(*bounds))

@@ -5,7 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
-from bellflow.api import audit, bound, claims, compare, evaluate, fit, inspect, load, read, record, resume, train
+from bellflow.api import (
+    audit,
+    bound,
+    claims,
+    compare,
+    evaluate,
+    export,
+    fit,
+    imitate,
+    inspect,
+    load,
+    read,
+    record,
+    resume,
+    sweep,
+    train,
+)
 from bellflow.config import Config
 from bellflow.errors import (
     BellflowError,
@@ -47,12 +63,15 @@ __all__ = [
     "claims",
     "compare",
     "evaluate",
+    "export",
     "fit",
+    "imitate",
     "inspect",
     "load",
     "read",
     "record",
     "resume",
+    "sweep",
     "train",
 ]
 

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bellflow.config import MAX_EPISODES, parse_config, unused_by
-from bellflow.errors import UsageError, unknown_name
+from bellflow.errors import UsageError, missing_extra, unknown_name
 from bellflow.io.columns import Columns, split_columns
 from bellflow.messages import notify
-from bellflow.types import UserFunctions
+from bellflow.types import IMITATION, Method, UserFunctions
 
 if TYPE_CHECKING:
     from bellflow.deployment.agent import Agent
     from bellflow.deployment.evaluation import Evaluation
+    from bellflow.deployment.export import Export
     from bellflow.logs.dataset import Dataset
     from bellflow.logs.inspection import Inspection
+    from bellflow.sweeping.results import Sweep
     from bellflow.training.monitor import Callback
     from bellflow.trust.findings import Audit, Comparison, LogAudit
 
@@ -37,6 +40,7 @@ def train(
     callback: Callback | None = None,
     eval_env: Any = None,
     progress: bool = True,
+    device: str | None = None,
     **settings: Any,
 ) -> Agent:
     """Learn a controller: online in `env`, or from the logs in `data` alone.
@@ -50,6 +54,7 @@ def train(
         callback: Called with a `Progress` for each row of metrics. Returning False stops training.
         eval_env: The second environment that `eval_every` uses, where Bellflow cannot make one.
         progress: Whether to show a progress bar.
+        device: "cpu", "gpu" or "gpu:1". By default a GPU, if JAX has one.
         **settings: `steps`, `seed` and any other field of `Config`. Functions may be given as they are.
     """
     started = time.perf_counter()
@@ -62,11 +67,12 @@ def train(
     from bellflow.training.session import Call
 
     call, (columns, settings) = Call(started, progress, callback, env, eval_env), split_columns(settings)
-    settings = _from_file(config, env) | settings
-    if data is not None:
-        return start_from_logs(call, "offline", data, columns, _path(out), _path(init), settings)
-    _require_no_columns(columns)
-    return start_online(call, _path(out), _path(init), settings)
+    settings = _from_file(config, env, "offline" if env is None else "online") | settings
+    with _on(device):
+        if data is not None:
+            return start_from_logs(call, "offline", data, columns, _path(out), _path(init), settings)
+        _require_no_columns(columns)
+        return start_online(call, _path(out), _path(init), settings)
 
 
 def fit(
@@ -75,6 +81,7 @@ def fit(
     out: Folder | None = None,
     config: str | PathLike[str] | None = None,
     progress: bool = True,
+    device: str | None = None,
     **settings: Any,
 ) -> Agent:
     """Fit a dynamics model to logs, and test it on rows held out from them. No reward is needed.
@@ -86,9 +93,44 @@ def fit(
     from bellflow.training.session import Call
 
     columns, settings = split_columns(settings)
-    return start_from_logs(
-        Call(started, progress), "fit", data, columns, _path(out), None, _from_file(config) | settings
-    )
+    settings = _from_file(config, None, "fit") | settings
+    with _on(device):
+        return start_from_logs(Call(started, progress), "fit", data, columns, _path(out), None, settings)
+
+
+def imitate(
+    data: Any,
+    *,
+    method: str,
+    env: Any = None,
+    out: Folder | None = None,
+    config: str | PathLike[str] | None = None,
+    callback: Callback | None = None,
+    eval_env: Any = None,
+    progress: bool = True,
+    device: str | None = None,
+    **settings: Any,
+) -> Agent:
+    """Learn to act like the demonstrations in `data`, with no reward. Other arguments are `train`'s.
+
+    Args:
+        method: "bc" clones them. "gail" goes on from the clone for `steps` real steps in `env`.
+        env: For "bc" it is optional, and gives the spaces and the environment that later commands use.
+        **settings: With `eval_episodes`, the clone's and the result's returns are measured for the report.
+    """
+    started = time.perf_counter()
+    if method not in IMITATION:
+        raise unknown_name("method", str(method), IMITATION)
+    if method == "gail" and env is None:
+        raise UsageError("GAIL takes real steps, so it needs --env. With demonstrations alone, use --method bc.")
+    if method == "bc" and eval_env is not None:
+        raise UsageError("eval_env has no effect on cloning, which is evaluated in env.")
+    from bellflow.training.imitation import start_imitation
+    from bellflow.training.session import Call
+
+    call, (columns, settings) = Call(started, progress, callback, env, eval_env), split_columns(settings)
+    with _on(device):
+        return start_imitation(call, method, data, columns, _path(out), _from_file(config, env, method) | settings)
 
 
 def resume(
@@ -101,6 +143,7 @@ def resume(
     callback: Callback | None = None,
     eval_env: Any = None,
     progress: bool = True,
+    device: str | None = None,
     **functions: Any,
 ) -> Agent:
     """Carry on a stopped or finished run, to `steps` real steps in all, or from logs to `rounds` rounds.
@@ -115,7 +158,8 @@ def resume(
     _require_functions(functions, "resume", ["steps", "env", "callback"])
     totals = {name: total for name, total in (("steps", steps), ("rounds", rounds)) if total is not None}
     call = Call(started, progress, callback, env, eval_env)
-    return resume_run(call, Path(run).expanduser(), totals, simulator, functions)
+    with _on(device):
+        return resume_run(call, Path(run).expanduser(), totals, simulator, functions)
 
 
 def load(run: Folder) -> Agent:
@@ -139,6 +183,7 @@ def evaluate(
     seed: int = 0,
     max_episode_steps: int | None = None,
     observation_check: Any = None,
+    video: str | PathLike[str] | None = None,
 ) -> Evaluation:
     """The undiscounted return of a run's deterministic policy, under the run's limits and safeguards.
 
@@ -150,14 +195,71 @@ def evaluate(
         seed: The first episode's seed.
         max_episode_steps: Where to cut episodes, if not where the run did.
         observation_check: The run's check, if it has no importable name.
+        video: A new .mp4 file to film the episodes in.
     """
     from bellflow.deployment.evaluation import opened_rig, run_episodes
+    from bellflow.deployment.video import filming, require_filmable
 
     parse_config({"seed": seed, "max_episode_steps": max_episode_steps})
     _require_count("episodes", episodes, 1)
+    if film := _path(video):
+        require_filmable(film)
     agent = load(run)
-    with opened_rig(agent.run, env, simulator, max_episode_steps, observation_check) as rig:
-        return run_episodes(agent.state.averaged_policy, rig, episodes, seed)
+    with opened_rig(agent.run, env, simulator, max_episode_steps, observation_check, renders=bool(film)) as rig:
+        if film is None:
+            return run_episodes(agent.state.averaged_policy, rig, episodes, seed)
+        with filming(rig, film) as shoot:
+            return run_episodes(agent.state.averaged_policy, rig, episodes, seed, shoot)
+
+
+def export(run: Folder, *, out: str | PathLike[str] = "policy.onnx") -> Export:
+    """Write a run's deterministic policy as ONNX, after checking it against `act` in onnxruntime."""
+    try:
+        from bellflow.deployment.export import export_agent
+    except ImportError as error:
+        raise missing_extra("Exporting", "onnx") from error
+    return export_agent(load(run), Path(out).expanduser())
+
+
+def sweep(
+    envs: str | Sequence[str],
+    *,
+    out: Folder,
+    seeds: Sequence[int] = (0, 1, 2),
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    episodes: int = 10,
+    address: str | None = None,
+    workers: int | None = None,
+    config: str | PathLike[str] | None = None,
+    device: str | None = None,
+    **settings: Any,
+) -> Sweep:
+    """Train on every environment with every seed and choice of settings, on Ray. Finished runs are skipped.
+
+    Args:
+        envs: Simulators, by id or as `module:Class`.
+        out: The folder for all the runs, the table and the plot.
+        seeds: Each case is run once with each.
+        vary: Values to try for some settings, such as `{"beta": [0.5, 0.9]}`. Every combination is run.
+        episodes: How many measure each run's return.
+        address: A Ray cluster's. By default, an instance is started on this machine.
+        workers: The most runs at a time. By default, one for each core.
+        device: "gpu" gives each run a GPU of its own. The other arguments are `train`'s.
+    """
+    from bellflow.sweeping.dispatch import run_sweep
+    from bellflow.sweeping.plan import plan_trials
+
+    _require_count("episodes", episodes, 1)
+    if workers is not None:
+        _require_count("workers", workers, 1)
+    envs, vary, folder = (
+        [envs] if isinstance(envs, str) or not isinstance(envs, Sequence) else envs,
+        vary or {},
+        Path(out).expanduser(),
+    )
+    filed = _from_file(config, envs[0] if len(envs) == 1 else "", "online")
+    settings = {name: value for name, value in filed.items() if name not in {"seed", *vary}} | settings
+    return run_sweep(plan_trials(envs, seeds, vary, settings, episodes, folder), folder, address, workers, device)
 
 
 def record(
@@ -227,6 +329,7 @@ def compare(
     max_episode_steps: int | None = None,
     reward_fn: Any = None,
     termination_fn: Any = None,
+    device: str | None = None,
     **columns: Any,
 ) -> Comparison:
     """Rank runs' deterministic policies by their undiscounted return, as estimated from logs.
@@ -242,9 +345,9 @@ def compare(
     if not agents:
         raise UsageError("Give at least one run to compare.")
     settings = {"seed": seed, "history": history, "max_episode_steps": max_episode_steps}
-    return compare_agents(
-        agents, data, named, settings | {"reward_fn": reward_fn, "termination_fn": termination_fn}
-    )
+    settings |= {"reward_fn": reward_fn, "termination_fn": termination_fn}
+    with _on(device):
+        return compare_agents(agents, data, named, settings)
 
 
 def audit(
@@ -257,6 +360,7 @@ def audit(
     baseline_episodes: int | None = None,
     seed: int = 0,
     reward_range: Sequence[float] | None = None,
+    device: str | None = None,
     **functions: Any,
 ) -> Audit | LogAudit:
     """Test a run's model on fresh episodes or on a new log, and add the findings to its report.html.
@@ -271,6 +375,7 @@ def audit(
             with. By default as many again on a simulator, and none on hardware.
         seed: The first episode's seed.
         reward_range: The lowest and highest reward that a step can give. Guarantees need it.
+        device: As for `train`.
         **functions: The run's `observation_check`, `reward_fn` or `termination_fn`, if it has no importable name.
     """
     from bellflow.auditing import audit_agent, audit_by_log
@@ -289,10 +394,11 @@ def audit(
         if len(reward_range) != 2 or not -math.inf < reward_range[0] < reward_range[1] < math.inf:
             raise UsageError(f"reward_range must be two finite numbers, the lower first, not {reward_range}.")
         limits = float(reward_range[0]), float(reward_range[1])
-    if data is not None:
-        return audit_by_log(load(run), data, columns, seed, limits, functions)
-    _require_no_columns(columns)
-    return audit_agent(load(run), env, simulator, episodes, baseline_episodes, seed, limits, functions)
+    with _on(device):
+        if data is not None:
+            return audit_by_log(load(run), data, columns, seed, limits, functions)
+        _require_no_columns(columns)
+        return audit_agent(load(run), env, simulator, episodes, baseline_episodes, seed, limits, functions)
 
 
 def bound(name: str, **inputs: Any) -> Any:
@@ -313,18 +419,26 @@ def claims(out: str | PathLike[str] = "claims.png") -> Path:
     return Path(out)
 
 
+def _on(device: str | None) -> AbstractContextManager[Any]:
+    from bellflow.io.devices import on_device
+
+    return on_device(device)
+
+
 def _path(given: Folder | None) -> Path | None:
     return None if given is None else Path(given).expanduser()
 
 
-def _from_file(config: str | PathLike[str] | None, env: Any = None) -> dict[str, Any]:
+def _from_file(config: str | PathLike[str] | None, env: Any, method: Method) -> dict[str, Any]:
     from bellflow.io.settings_file import read_settings
 
     settings, source_run = ({}, {}) if config is None else read_settings(Path(config).expanduser())
     if source_run and source_run.get("env") != env:
         settings.pop("simulator", None)  # that run's simulator may have been a model of this rig
-    if source_run and env is None:
-        settings = {name: value for name, value in settings.items() if name not in unused_by("offline")}
+    if source_run:  # it lists every setting, whatever its kind
+        unused = {*unused_by(method), *(("env_kwargs", "simulator") if env is None else ())}
+        unused |= set() if "eval_every" in settings.keys() - unused else {"eval_episodes"}
+        settings = {name: value for name, value in settings.items() if name not in unused}
     return settings
 
 

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
 from importlib.metadata import version
@@ -17,6 +17,7 @@ from bellflow import api
 from bellflow.config import PER_ACTION_SETTINGS, Config, Recipe, unused_by
 from bellflow.errors import BellflowError, UsageError, unknown_name
 from bellflow.messages import notify
+from bellflow.types import IMITATION
 
 Result = tuple[dict[str, Any], str]
 """A command's result for programs, and for people."""
@@ -64,6 +65,10 @@ def _fit(**options: Any) -> Result:
     return _where(api.fit(**options))
 
 
+def _imitate(**options: Any) -> Result:
+    return _where(api.imitate(**options))
+
+
 def _resume(**options: Any) -> Result:
     return _where(api.resume(**options))
 
@@ -80,6 +85,25 @@ def _evaluate(**options: Any) -> Result:
         f"(lowest {min(found.returns):.6g}, highest {max(found.returns):.6g})"
     )
     return {"mean_return": found.mean_return, **asdict(found)}, text
+
+
+def _export(**options: Any) -> Result:
+    found = api.export(**options)
+    ports = [
+        f"{side:<7}{name}: {kind}"
+        for side, named in (("in", found.inputs), ("out", found.outputs))
+        for name, kind in named.items()
+    ]
+    notify("\n".join([*ports, f"It is within {found.error:.1g} of act, as a share of the range of actions."]))
+    return asdict(found), found.file
+
+
+def _sweep(vary: Sequence[Sequence[str]] = (), **options: Any) -> Result:
+    varied: dict[str, list[str]] = {}
+    for name, *values in vary:
+        varied.setdefault(name.replace("-", "_"), []).extend(values)
+    found = api.sweep(vary=varied, **options)
+    return asdict(found), str(found)
 
 
 def _record(**options: Any) -> Result:
@@ -131,11 +155,33 @@ def _parser(arguments: Sequence[str]) -> _Parser:
     train.add_argument("env", metavar="ENV", nargs="?", default=None, help=_ENV_HELP)
     train.add_argument("--init", metavar="DIR", help="an earlier run, to go on from its weights and its data")
 
+    imitate = command(_imitate, "Learn to act like demonstrations, with no reward.")
+    imitate.add_argument("--method", required=True, type=str.lower, choices=IMITATION, help="gail takes real steps")
+    imitate.add_argument("--env", help=f"{_ENV_HELP}. Optional for bc")
+
     resume = command(_resume, "Carry on a stopped or finished run.")
     resume.add_argument("--steps", metavar="N", help="the new total of real steps")
     resume.add_argument("--rounds", metavar="N", help="the new total of rounds, for a run on logs")
 
     evaluate = command(_evaluate, "Measure the undiscounted return of a run's deterministic policy.")
+    evaluate.add_argument(
+        "--video", metavar="FILE", nargs="?", const="video.mp4", help="film it (default: video.mp4)"
+    )
+
+    export = command(_export, "Write a run's policy as one ONNX file.")
+    export.add_argument("run", metavar="DIR", help="the run's folder")
+    export.add_argument("--out", metavar="FILE", help="default: policy.onnx")
+
+    sweep = command(_sweep, "Train over environments, seeds and settings, on Ray.")
+    sweep.add_argument("envs", metavar="ENV", nargs="+", help=_ENV_HELP)
+    sweep.add_argument("--out", metavar="DIR", required=True, help="for all the runs; finished ones are skipped")
+    sweep.add_argument("--seeds", type=int, metavar="S", nargs="+", help="default: 0 1 2")
+    sweep.add_argument(
+        "--vary", metavar=("SETTING", "X"), nargs="+", action="append", help="values to try; may be repeated"
+    )
+    sweep.add_argument("--episodes", type=int, metavar="N", help="to measure each run's return (default: 10)")
+    sweep.add_argument("--address", metavar="RAY", help="a cluster's (default: a new instance on this machine)")
+    sweep.add_argument("--workers", type=int, metavar="N", help="the most runs at a time (default: one a core)")
 
     record = command(_record, "Log episodes of a run's policy.")
     record.add_argument("--out", metavar="FILE", required=True, help=".npz, .csv, .tsv, .parquet, .hdf5 or .minari")
@@ -168,18 +214,23 @@ def _parser(arguments: Sequence[str]) -> _Parser:
     claims = command(_claims, "Draw the paper's claims from exactly solvable systems.")
     claims.add_argument("--out", metavar="FILE", help="a .png, .svg or .pdf file (default: claims.png)")
 
-    for on_logs in (inspect, fit):
+    for on_logs in (inspect, fit, imitate):
         on_logs.add_argument("data", metavar="FILE", nargs="+", help=_LOG_HELP)
     for on_logs in (train, audit, compare):
         on_logs.add_argument(
             "--data", metavar="FILE", nargs="+", action="extend", required=on_logs is compare, help=_LOG_HELP
         )
-    for on_logs in (train, inspect, fit, audit, compare):
+    for on_logs in (train, imitate, inspect, fit, audit, compare):
         _add_columns(on_logs)
-    for learns in (train, fit):
+    for learns in (train, imitate, fit):
         learns.add_argument("--out", metavar="DIR", help="the run's folder (default: a new one under runs/)")
-        learns.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags override it")
-    _add_settings(train, ())
+    for configured in (train, imitate, fit, sweep):
+        configured.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags override it")
+    for computes in (train, imitate, fit, sweep, resume, audit, compare):
+        computes.add_argument("--device", metavar="NAME", help="cpu, gpu or gpu:1")
+    _add_settings(sweep, ("seed", *unused_by("online")))
+    _add_settings(train, set(unused_by("online")) & set(unused_by("offline")))
+    _add_settings(imitate, unused_by("gail"))
     _add_settings(fit, unused_by("fit"))
     for with_limit in (evaluate, record, compare):
         with_limit.add_argument("--max-episode-steps", type=int, metavar="N", help="where to cut episodes")
@@ -204,7 +255,7 @@ def _add_columns(parser: _Parser) -> None:
     group.add_argument("--time", metavar="COL", help="numbers or dates; a jump in it cuts the episode")
 
 
-def _add_settings(parser: _Parser, unused: Sequence[str]) -> None:
+def _add_settings(parser: _Parser, unused: Collection[str]) -> None:
     of_run, of_learning = parser.add_argument_group("the run"), parser.add_argument_group("learning")
     for name, field in Config.model_fields.items():
         if name in unused:

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from bellflow.errors import UsageError, unknown_name
-from bellflow.types import Method, Sizes
+from bellflow.types import RULES, Method, Sizes
 
 MAX_STEPS = 10_000_000
 MAX_EPISODES = 100_000
@@ -110,6 +110,12 @@ class Recipe(BaseModel):
     """From logs: the odds that a step is fatal, for each multiple of the usual disagreement beyond the first."""
     clone_radius: float = Field(2.5, gt=0)
     """From logs: the radius of the ball round the logging policy's clone, as a mean KL in nats."""
+    demonstration_share: float = Field(0.25, ge=0, lt=1)
+    """GAIL: the demonstrations' share of the model's batches and of the branches' starts."""
+    demonstration_pull: float = Field(300.0, ge=0)
+    """GAIL: the weight, beside the return, of the policy's mean squared miss of the demonstrated commands."""
+    discriminator_penalty: float = Field(1.0, gt=0)
+    """GAIL: the charge on the squared slope of the discriminator, between the expert's steps and the policy's."""
 
     @model_validator(mode="after")
     def _round_fits_in_memory(self) -> Self:
@@ -135,16 +141,22 @@ class Config(Recipe):
     """From logs: rounds of policy improvement."""
     history: int = Field(1, ge=1, le=500)
     """Observations that the model and the policy see, with the actions between them."""
+    action_repeat: int = Field(1, ge=1, le=1_000)
+    """Real steps for which each action is held. Apart from steps and eval_every, settings then count actions."""
     env_kwargs: JsonObject = Field(default_factory=dict)
     """Keyword arguments for the environment's constructor, as JSON."""
     simulator: bool | None = None
     """Whether the environment may be paused, replayed and copied (default: only known simulators)."""
     max_episode_steps: int | None = Field(None, ge=1)
     """Cut episodes at this length, and reset (default: the environment's own limit)."""
+    stray_steps: int | None = Field(None, ge=0, le=10_000)
+    """GAIL: cut an episode this long after it left the demonstrations' range (default: 30; on hardware 0, never)."""
     eval_every: int | None = Field(None, ge=1)
     """Evaluate in a second environment after every this many real steps (default: never)."""
     eval_episodes: int = Field(5, ge=1, le=MAX_EPISODES)
     """Episodes in each evaluation during training."""
+    tensorboard: bool = False
+    """Also write the metrics for TensorBoard, in the run's folder."""
     action_low: PerAction | None = None
     """Lowest action to use (default: the action space's)."""
     action_high: PerAction | None = None
@@ -228,16 +240,23 @@ def parse_config(settings: Mapping[str, Any]) -> Config:
 
 def unused_by(method: Method) -> tuple[str, ...]:
     """The settings that mean nothing to a kind of run."""
-    if method == "online":
-        return "rounds", "pessimism", "clone_radius"
-    of_environments = "steps", "warmup_steps", "env_kwargs", "simulator", "eval_every", "controller"
-    return *of_environments, *(() if method == "offline" else unused_by("online"))
+    of_logs = "rounds", "pessimism", "clone_radius"
+    of_gail = "demonstration_share", "demonstration_pull", "discriminator_penalty", "stray_steps"
+    of_steps, of_environments = ("steps", "warmup_steps", "eval_every", "controller"), ("env_kwargs", "simulator")
+    of_clones = "batch_size", "policy", "policy_spectral_norm", "agent_width", "agent_updates"
+    return {
+        "online": (*of_logs, *of_gail),
+        "offline": (*of_steps, *of_environments, *of_gail),
+        "fit": (*of_steps, *of_environments, *of_gail, *of_logs),
+        "gail": (*of_logs, "controller", "reward_fn", "early_homing", "beta_tolerance", "beta_errors"),
+        "bc": (*of_steps, "stray_steps", "rounds", *RULES, *(set(Recipe.model_fields) - {"gamma", *of_clones})),
+    }[method]
 
 
-def sized_defaults(config: Config, sizes: Sizes) -> dict[str, Any]:
+def sized_defaults(config: Config, sizes: Sizes, warmup_share: float = 1.0) -> dict[str, Any]:
     """Values, following the sizes of the spaces, for the settings that the user left alone."""
     # More inputs need more data for a first model, and more actions need more exploring.
-    warmup = 40 * (sizes.sensed + sizes.action) * math.sqrt(sizes.action)
+    warmup = warmup_share * 40 * (sizes.sensed + sizes.action) * math.sqrt(sizes.action)
     # The same step in each of many actions is a larger step in all.
     share = min(1, 3 / sizes.action)
     gentler = {"actor_learning_rate", "noise_correlation"} - config.model_fields_set

@@ -1,8 +1,13 @@
 """The errors Bellflow raises on purpose. Each message names the cause and the cure."""
 
 import difflib
+import json
+import shlex
 import traceback
 from collections.abc import Iterable
+from importlib.metadata import distribution
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 
 class BellflowError(Exception):
@@ -41,7 +46,21 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
 
 
 def missing_extra(what: str, extra: str) -> UsageError:
-    return UsageError(f"{what} needs an optional package. In Bellflow's folder, run: pip install '.[{extra}]'")
+    return UsageError(f"{what} needs an optional package. Run: {install_command(extra)}")
+
+
+def install_command(extra: str) -> str:
+    """From where Bellflow itself was installed. Its bare name might find a stranger's package."""
+    origin = json.loads(distribution("bellflow").read_text("direct_url.json") or "{}")
+    if not (url := origin.get("url")):
+        return f"pip install '.[{extra}]' in Bellflow's folder"
+    if control := origin.get("vcs_info"):
+        url = f"{control['vcs']}+{url}@{control['commit_id']}"
+    editable = "-e " * origin.get("dir_info", {}).get("editable", False)
+    wanted = (
+        f"{url2pathname(urlsplit(url).path)}[{extra}]" if url.startswith("file:") else f"bellflow[{extra}] @ {url}"
+    )
+    return f"pip install {editable}{shlex.quote(wanted)}"
 
 
 def describe(error: BaseException) -> str:

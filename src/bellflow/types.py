@@ -16,8 +16,9 @@ Transitions: TypeAlias = np.ndarray
 """Real transitions, one record each, with the fields of `bellflow.io.journal.record_dtype`."""
 
 
-Method: TypeAlias = Literal["online", "offline", "fit"]
+Method: TypeAlias = Literal["online", "offline", "fit", "bc", "gail"]
 """How a run learns."""
+IMITATION: tuple[Method, ...] = "bc", "gail"
 
 
 class Sizes(NamedTuple):
@@ -72,6 +73,7 @@ class Phase(IntEnum):
     CLONE = 5
     AUDIT = 6
     RECORD = 7
+    DISCRIMINATE = 8
 
     def rng(self, seed: int, index: int = 0) -> np.random.Generator:
         """The generator of one round, episode or step. Nothing carries over, so nothing needs saving."""

@@ -61,6 +61,8 @@ class Agent:
     @property
     def model(self) -> WorldModel:
         """The learned dynamics, reward and termination."""
+        if self.run.method == "bc":
+            raise UsageError(f"Cloning learns no model. `bellflow fit {self.folder}` fits one to the same rows.")
         if not self.state.has_model:
             raise UsageError(f"The run in {self.folder} has no model yet: it stopped too early. Resume it.")
         return WorldModel(self.run.interface, self.state)

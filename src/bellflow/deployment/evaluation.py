@@ -1,6 +1,6 @@
 """The real return of a policy."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import fmean
@@ -29,14 +29,17 @@ class Evaluation:
         return fmean(self.returns)
 
 
-def run_episodes(policy: Policy, rig: Rig, episodes: int, seed: int) -> Evaluation:
-    """Episode i of the deterministic policy starts from reset(seed=seed + i)."""
+def run_episodes(
+    policy: Policy, rig: Rig, episodes: int, seed: int, watch: Callable[[], None] = lambda: None
+) -> Evaluation:
+    """Episode i of the deterministic policy starts from reset(seed=seed + i). `watch` comes before each step."""
     limit = rig.max_episode_steps or UNLIMITED_EPISODE_STEPS
     returns, lengths, cut = [], [], 0
     for episode in range(episodes):
         rig.reset(seed + episode, f"evaluation episode {episode + 1}")
         total = 0.0
         for step in range(1, limit + 1):
+            watch()
             when = f"step {step} of evaluation episode {episode + 1}"
             outcome = rig.step(rig.interface.actions.chosen_by(policy, rig.observation, rig.previous_action), when)
             total += outcome.reward
@@ -54,12 +57,21 @@ def run_episodes(policy: Policy, rig: Rig, episodes: int, seed: int) -> Evaluati
 
 @contextmanager
 def opened_rig(
-    run: Run, env: Any, simulator: bool | None, max_episode_steps: int | None, observation_check: Any
+    run: Run,
+    env: Any,
+    simulator: bool | None,
+    max_episode_steps: int | None,
+    observation_check: Any,
+    *,
+    renders: bool = False,
 ) -> Iterator[Rig]:
     """`env`, or else the environment that the run names, under the run's limits and safeguards."""
     check = find_function("observation_check", run.config, {"observation_check": observation_check})
-    with run.opened(env) as made, Interrupts().handled() as interrupts:
-        own_limit = None if env in (None, run.env) else environments.time_limit(made)
+    with (
+        run.opened(env, {"render_mode": "rgb_array"} if renders else {}) as made,
+        Interrupts().handled() as interrupts,
+    ):
+        own_limit = None if env in (None, run.env) else environments.time_limit(made, run.config.action_repeat)
         limit = max_episode_steps or own_limit or run.config.max_episode_steps
         run = run.meeting(made, simulator)
         config = run.config.model_copy(update={"max_episode_steps": limit})

@@ -21,7 +21,7 @@ class Pilot:
 
     def __init__(self, interface: Interface, policy: Policy) -> None:
         self._actions, self._history, self._policy = interface.actions, interface.history, policy
-        self.remembers = bool(self._actions.memory_size or self._history.length > 1)
+        self.remembers = interface.remembers
         self.memory = Memory(self._actions.rest)
 
     def __call__(self, sensed: Array, noise: Array = None, episode_start: Array = None) -> Array:

@@ -17,6 +17,10 @@ MAX_ACTION_SIZE = 128
 _LARGEST_REAL_BOUND = 1e15
 
 
+def is_unbounded(space: Any) -> bool:
+    return isinstance(space, spaces.Box) and np.abs([space.low, space.high]).max() > _LARGEST_REAL_BOUND
+
+
 class ActionCodec:
     """Actions are flat float64 rows in the environment's units, exactly representable in its dtype."""
 

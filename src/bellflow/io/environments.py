@@ -3,6 +3,7 @@
 import ast
 import inspect
 import json
+import sys
 import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from typing import Any
 
 import gymnasium
 
-from bellflow.errors import UsageError, describe, missing_extra
+from bellflow.errors import UsageError, describe, install_command, missing_extra
 from bellflow.io.user_code import import_module
 
 _SIMULATOR_MODULES = ("gymnasium.envs.", "shimmy.dm_control", "bellflow.")
@@ -50,10 +51,10 @@ def is_known_simulator(env: Any) -> bool:
     return class_name(env).startswith(_SIMULATOR_MODULES)
 
 
-def time_limit(env: Any) -> int | None:
-    """The shortest limit that the environment's TimeLimit wrappers set."""
+def time_limit(env: Any, action_repeat: int) -> int | None:
+    """The shortest limit that the environment's TimeLimit wrappers set, in held actions."""
     limits = [layer._max_episode_steps for layer in _layers(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)]
-    return min(limits, default=None)
+    return -(-min(limits) // action_repeat) if limits else None
 
 
 def registration(env: Any) -> tuple[str, dict[str, Any]] | None:
@@ -98,6 +99,11 @@ def _maker(name: str) -> Any:
             import dm_control  # noqa: F401
             import shimmy  # noqa: F401
         except ImportError as error:
+            if sys.version_info >= (3, 13):
+                raise UsageError(
+                    f"{name} needs dm_control, whose dependency labmaze has no wheel past Python 3.12. Use Python "
+                    f"3.11 or 3.12, and run: {install_command('all')}"
+                ) from error
             raise missing_extra(name, "all") from error
     # Bellflow makes its own checks, and names the step at which one fails.
     return lambda **kwargs: gymnasium.make(env_id, **{"disable_env_checker": True, **kwargs})

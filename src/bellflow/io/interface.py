@@ -63,6 +63,11 @@ class Interface(NamedTuple):
         return Sizes(self.history.size, self.observations.size, self.actions.size, self.actions.memory_size)
 
     @property
+    def remembers(self) -> bool:
+        """Whether an action depends on earlier steps."""
+        return bool(self.actions.memory_size or self.history.length > 1)
+
+    @property
     def action_names(self) -> list[str]:
         return list(self.columns.action) or [f"action[{index}]" for index in range(self.actions.size)]
 
@@ -84,7 +89,12 @@ class Interface(NamedTuple):
             )
 
     def lent_to(self, env: Any, config: Config) -> "Interface":
-        """An interface that came from logs, in the form that `env` uses. Columns fit any space of their size."""
+        """An interface that came from logs, in the form that `env` uses."""
+        space = self.observations_in(env)
+        return Interface.of(space, env.action_space, config, self.actions.command_range, self.columns)
+
+    def observations_in(self, env: Any) -> Any:
+        """The space in which `env` shows what a log does. Columns fit any space of their size."""
         space, own = env.observation_space, self.observations.space
         if not isinstance(own, spaces.Box):
             self._require_observations(env)
@@ -95,7 +105,7 @@ class Interface(NamedTuple):
                 f"This environment has {sizes[0]} observations and {sizes[1]} actions, but the log has "
                 f"{self.observations.size} and {self.actions.size}. Give the environment that the log came from."
             )
-        return Interface.of(space, env.action_space, config, self.actions.command_range, self.columns)
+        return space
 
     def _require_observations(self, env: Any) -> None:
         found, own = (ObservationCodec(space).names for space in (env.observation_space, self.observations.space))

@@ -13,14 +13,16 @@ from bellflow.types import Transitions, UserFunctions
 
 
 class Labeller:
-    def __init__(self, interface: Interface, functions: UserFunctions) -> None:
+    def __init__(self, interface: Interface, functions: UserFunctions, *, hides_rewards: bool = False) -> None:
+        self._hides_rewards = hides_rewards
         self._action_scale, self.history = interface.actions.scale, interface.history
         self.reward_rule = batched_rule("reward_fn", functions.reward_fn, interface)
         self.termination_rule = batched_rule("termination_fn", functions.termination_fn, interface)
 
     def __call__(self, rows: Transitions) -> Steps:
         transition = rows["observation"], rows["action"], rows["next_observation"]
-        reward, terminated = rows["reward"], rows["terminated"]
+        reward = np.full(len(rows), np.nan) if self._hides_rewards else rows["reward"]
+        terminated = rows["terminated"]
         change = (rows["next_observation"] - rows["observation"])[:, : self.history.sensed]
         is_whole = ~np.isnan(change[:, 0])
         if self.reward_rule:

@@ -18,7 +18,7 @@ _SMALLEST_IMAGE_SIDE = 8
 Path = tuple[str | int, ...]
 
 
-class _Leaf(NamedTuple):
+class Leaf(NamedTuple):
     path: Path
     space: Any
     shape: tuple[int, ...]
@@ -28,6 +28,22 @@ class _Leaf(NamedTuple):
     def name(self) -> str:
         return _name(self.path)
 
+    @property
+    def categories(self) -> list[Array]:
+        """The values that each entry of a Discrete or MultiDiscrete leaf can take. Other leaves have none."""
+        if not isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete):
+            return []
+        counts = np.ravel(self.space.n if isinstance(self.space, spaces.Discrete) else self.space.nvec)
+        return [first + np.arange(count) for first, count in zip(np.ravel(self.space.start), counts, strict=True)]
+
+    def decode(self, flat: Array) -> Array:
+        value, entries = flat[..., self.columns], []
+        for options in self.categories:
+            entries.append(value[..., : len(options)].argmax(-1) + int(options[0]))
+            value = value[..., len(options) :]
+        value = flat.__array_namespace__().stack(entries, axis=-1) if entries else value
+        return value.reshape(flat.shape[:-1] + self.shape)
+
 
 class ObservationCodec:
     """Lays the leaves of a space side by side, in the space's key order. Discrete leaves are one-hot."""
@@ -35,10 +51,10 @@ class ObservationCodec:
     def __init__(self, space: spaces.Space[Any], column_names: Sequence[str] = ()) -> None:
         self.space, self._column_names = space, list(column_names)
         self.size = 0
-        self._leaves: dict[Path, _Leaf] = {}
+        self._leaves: dict[Path, Leaf] = {}
         for path, leaf in _walk(space, ()):
             width = spaces.flatdim(leaf)
-            self._leaves[path] = _Leaf(path, leaf, leaf.shape, slice(self.size, self.size + width))
+            self._leaves[path] = Leaf(path, leaf, leaf.shape, slice(self.size, self.size + width))
             self.size += width
         if not 0 < self.size <= MAX_OBSERVATION_SIZE:
             raise UsageError(
@@ -46,6 +62,10 @@ class ObservationCodec:
                 "Keep those that describe the state, with gymnasium.wrappers.FilterObservation or "
                 "TransformObservation."
             )
+
+    @property
+    def leaves(self) -> list[Leaf]:
+        return list(self._leaves.values())
 
     @property
     def names(self) -> list[str]:
@@ -75,7 +95,7 @@ class ObservationCodec:
                 return {key: build(part, (*path, key)) for key, part in space.items()}
             if isinstance(space, spaces.Tuple):
                 return tuple(build(part, (*path, index)) for index, part in enumerate(space))
-            value = _decode(self._leaves[path], flat)
+            value = self._leaves[path].decode(flat)
             if not native:
                 return value
             return (value if space.dtype.kind == "f" else np.rint(value)).astype(space.dtype)
@@ -130,13 +150,7 @@ def _is_image(space: Any) -> bool:
     return isinstance(space, spaces.Box) and sides >= 2 and (space.dtype == np.uint8 or len(space.shape) > 2)
 
 
-def _categories(space: Any) -> list[Array]:
-    """The values that each entry of a Discrete or MultiDiscrete leaf can take."""
-    counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
-    return [first + np.arange(count) for first, count in zip(np.ravel(space.start), np.ravel(counts), strict=True)]
-
-
-def _encode(leaf: _Leaf, observation: Observation, gaps: bool) -> Array:
+def _encode(leaf: Leaf, observation: Observation, gaps: bool) -> Array:
     try:
         for key in leaf.path:
             observation = observation[key]
@@ -152,20 +166,9 @@ def _encode(leaf: _Leaf, observation: Observation, gaps: bool) -> Array:
     if not gaps and not np.isfinite(value).all():
         where = tuple(np.argwhere(~np.isfinite(value))[0])
         raise UsageError(f"{leaf.name}[{where[-1]}] is {value[where]}, not a finite number.")
-    if not isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):
+    if not (categories := leaf.categories):
         return value
-    one_hot = [value[..., [entry]] == options for entry, options in enumerate(_categories(leaf.space))]
+    one_hot = [value[..., [entry]] == options for entry, options in enumerate(categories)]
     if not all(part.any(-1).all() for part in one_hot):
         raise UsageError(f"{leaf.name} is outside its space, {leaf.space}.")
     return np.concatenate(one_hot, axis=-1, dtype=np.float64)
-
-
-def _decode(leaf: _Leaf, flat: Array) -> Array:
-    value = flat[..., leaf.columns]
-    if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):
-        entries = []
-        for options in _categories(leaf.space):
-            entries.append(value[..., : len(options)].argmax(-1) + int(options[0]))
-            value = value[..., len(options) :]
-        value = flat.__array_namespace__().stack(entries, axis=-1)
-    return value.reshape(flat.shape[:-1] + leaf.shape)

@@ -43,15 +43,17 @@ class Rig:
         config: Config,
         observation_check: Callable[[Observation], bool] | None,
         interrupts: Interrupts,
+        reads_rewards: bool = True,
     ) -> None:
+        self._reads_rewards = reads_rewards
         self.interface = interface
         self.is_hardware = not config.simulator
         self.interrupts = interrupts
-        self.max_episode_steps = config.max_episode_steps
+        self.max_episode_steps, self.action_repeat = config.max_episode_steps, config.action_repeat
         self.observation: Array = None
         self.previous_action: Array = interface.actions.rest
         self.episode_step = 0
-        self._env = env
+        self.env = env
         self._observation_check = observation_check
         self._at_rest = True
 
@@ -69,7 +71,7 @@ class Rig:
     def reset(self, seed: int, when: str) -> None:
         self._at_rest = False
         with blamed_on(f"The environment's reset, before {when},"):
-            result = self._env.reset(seed=seed)
+            result = self.env.reset(seed=seed)
             if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
                 raise UsageError(f"it is not (observation, info). {OLD_API_CURE}")
             self.observation = self.interface.history.start(self._flatten(result[0]), self.interface.actions.rest)
@@ -81,14 +83,21 @@ class Rig:
             )
 
     def step(self, action: Array, when: str) -> Outcome:
+        """Hold the action for `action_repeat` steps, or until the episode ends or the user's check fails."""
         if not np.isfinite(action).all():
             raise EnvironmentFailure(f"The action for {when} is {action}, so it was not sent.")
-        with blamed_on(f"The environment, at {when},"):
-            result = self._env.step(self.interface.actions.unflatten(action))
-            if not isinstance(result, tuple | list) or len(result) != 5:
-                raise UsageError(f"step did not return five values. {OLD_API_CURE}")
-            self.observation = self.interface.history.push(self.observation, action, self._flatten(result[0]))
-            reward, terminated, truncated = map(_number, ("reward", "terminated", "truncated"), result[1:4])
+        before, reward = self.observation, 0.0 if self._reads_rewards else np.nan
+        for left in reversed(range(self.action_repeat)):
+            with blamed_on(f"The environment, at {when},"):
+                result = self.env.step(self.interface.actions.unflatten(action))
+                if not isinstance(result, tuple | list) or len(result) != 5:
+                    raise UsageError(f"step did not return five values. {OLD_API_CURE}")
+                self.observation = self.interface.history.push(before, action, self._flatten(result[0]))
+                if self._reads_rewards:
+                    reward += _number("reward", result[1])
+                terminated, truncated = map(_number, ("terminated", "truncated"), result[2:4])
+            if terminated or truncated or (left and not self.is_safe(when)):
+                break
         self.previous_action = action
         self.episode_step += 1
         out_of_time = self.episode_step == self.max_episode_steps
@@ -104,12 +113,19 @@ class Rig:
                 raise UsageError(f"it returned {verdict!r}, not True (safe) or False (end the episode).")
             return bool(np.all(verdict))
 
+    def render(self) -> Array:
+        with blamed_on("The environment's render"):
+            frame = np.asarray(self.env.render())
+            if frame.ndim != 3 or frame.dtype != np.uint8:
+                raise UsageError("it is not an RGB picture, in bytes of shape (height, width, 3).")
+        return frame
+
     def rest(self) -> None:
         """Send the safe action, if there is one and it was not the last thing sent."""
         safe = self.interface.actions.safe
         if safe is not None and not self._at_rest:
             with self.interrupts.held(), blamed_on("The environment, given the safe action,"):
-                self._env.step(self.interface.actions.unflatten(safe))
+                self.env.step(self.interface.actions.unflatten(safe))
                 self._at_rest = True
 
     def end_episode(self) -> None:

@@ -29,7 +29,7 @@ FORMAT_VERSION = 1
 CONFIG, SPACES, JOURNAL = "config.toml", "spaces.json", "transitions.bin"
 CHECKPOINT, METRICS, LOCK = "checkpoint.safetensors", "metrics.jsonl", "lock"
 REPORT, START, VALIDATION = "report.html", "start.safetensors", "validation.json"
-AUDITS, RECORDINGS = "audits", "recordings"
+AUDITS, RECORDINGS, TENSORBOARD = "audits", "recordings", "tensorboard"
 _RUN_FILES = CONFIG, SPACES, JOURNAL, CHECKPOINT, METRICS, REPORT, START, VALIDATION
 
 
@@ -67,7 +67,7 @@ class Run:
     @property
     def is_online(self) -> bool:
         """Whether the run takes real steps of its own."""
-        return self.method == "online"
+        return self.method in ("online", "gail")
 
     def create(self, imported: Transitions | None = None, start: State | None = None) -> None:
         """Write a new run's files, with any rows and any state that it begins from. Call it under the lock."""
@@ -96,7 +96,7 @@ class Run:
         about |= {"versions": versions}
         write_settings(self.folder / CONFIG, self.config, about | ({"env": self.env} if self.env else {}))
 
-    def opened(self, env: Any) -> AbstractContextManager[Any]:
+    def opened(self, env: Any, more_kwargs: dict[str, Any] | None = None) -> AbstractContextManager[Any]:
         """`env`, or else the run's own. The run's `env_kwargs` go only to the one that they were given for."""
         if env is None and not self.env_class:
             raise UsageError(
@@ -109,7 +109,8 @@ class Run:
                 "Give it again: --env module:Class, or env=... in Python."
             )
         is_own = env is None or self.env in (None, env)
-        return environments.opened(self.env if env is None else env, self.config.env_kwargs if is_own else {})
+        kwargs = (self.config.env_kwargs if is_own else {}) | (more_kwargs or {})
+        return environments.opened(self.env if env is None else env, kwargs)
 
     def meeting(self, env: Any, simulator: bool | None) -> "Run":
         """The run with the settings and spaces in force with `env`, which is refused if it does not fit.
@@ -127,8 +128,13 @@ class Run:
         config = self.config.model_copy(update={"simulator": simulator})
         return replace(self, config=config, interface=interface, env_class=env_class)
 
+    def fresh_state(self) -> State:
+        return initial_state(
+            self.interface.sizes, self.config, self.config.seed, discriminates=self.method == "gail"
+        )
+
     def initial_state(self) -> State:
-        fresh = initial_state(self.interface.sizes, self.config, self.config.seed)
+        fresh = self.fresh_state()
         return load_checkpoint(self.folder / START, fresh) if (self.folder / START).exists() else fresh
 
     def load_state(self) -> State:

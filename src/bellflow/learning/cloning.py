@@ -18,6 +18,11 @@ def cloning_loss(law: Gaussian, commands: Array, least_std: float) -> Array:
     return ((law.miss(commands) ** 2 + least_std**2) * np.exp(-2 * law.log_std) / 2 + law.log_std).mean()
 
 
+def command_error(actor: Network, states: Array, commands: Array) -> Array:
+    """The mean square by which the actor's deterministic commands miss."""
+    return ((distribution(actor, states).mode() - commands) ** 2).mean()
+
+
 @compiled
 def clone(
     actor: Trainable[Network], states: Array, commands: Array, rate: Array, least_std: Array, recipe: Recipe

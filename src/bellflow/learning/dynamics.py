@@ -71,7 +71,10 @@ class LearnedDynamics:
     def noise_size(self) -> int:
         return len(self.outcome_slope) - 1
 
-    def step(self, state: Array, command: Array, noise: Array, pick: Array) -> Imagined:
+    def step(
+        self, state: Array, command: Array, noise: Array, pick: Array, ending_values: Array = None
+    ) -> Imagined:
+        """`ending_values` replace the usual two, and may differ from row to row."""
         mean, std = self.predictor.outcome(join(state, command), pick)
         outcome = mean * self.outcome_slope + self.outcome_offset
         # Without the stop, the policy could gain by steering towards or away from the model's own doubt.
@@ -88,7 +91,8 @@ class LearnedDynamics:
             # The rule gives the answer but has no slope; the classifier, fitted to it, lends one.
             terminates += jax.lax.stop_gradient(self.termination_rule(*transition) - terminates)
 
-        end_value = (1 - trips) * terminates * self.ending_values[0] + trips * self.ending_values[1]
+        terminal_value, unsafe_value = self.ending_values if ending_values is None else ending_values
+        end_value = (1 - trips) * terminates * terminal_value + trips * unsafe_value
         return Imagined(next_state, reward, (1 - trips) * (1 - terminates), end_value)
 
     def _moved(self, state: Array, command: Array, change: Array) -> Array:

@@ -13,6 +13,7 @@ import numpy as np
 
 from bellflow.config import Recipe
 from bellflow.learning.branching import flow
+from bellflow.learning.cloning import command_error
 from bellflow.learning.dynamics import Dynamics
 from bellflow.learning.networks import Network, forward, join, new_network
 from bellflow.learning.optimiser import Trainable, blend, clip_norm, compiled, descend, trainable
@@ -117,7 +118,11 @@ def improve(
             return (first_cost - objective).mean(), (path, target)
 
         gradient, (path, target) = jax.grad(actor_loss, has_aux=True)(agent.actor.weights)
-        actor = descend(agent.actor, clip_norm(gradient, MAX_GRADIENT_NORM), terms.actor_rate)
+        gradient = clip_norm(gradient, MAX_GRADIENT_NORM)
+        if draws.demonstrated is not None:
+            pull = jax.grad(command_error)(agent.actor.weights, *draws.demonstrated)
+            gradient = jax.tree.map(lambda own, other: own + recipe.demonstration_pull * other, gradient, pull)
+        actor = descend(agent.actor, gradient, terms.actor_rate)
         actor = normalise_spectra(actor, recipe.policy_spectral_norm)
 
         critic_loss, gradient = jax.value_and_grad(

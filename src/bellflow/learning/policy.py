@@ -11,6 +11,8 @@ from bellflow.learning.scaling import Scale
 from bellflow.types import Array
 
 _LOG_STD_RANGE = -5.0, 2.0
+_SPREAD_OFFSET = 0.4
+"""Starts the deviation near 1, where the squashed command is close to uniform."""
 _PROJECTED_LOG_STD = -1.2
 _AT_BOUND = 0.995
 _LOG_SQRT_2_PI = 0.5 * float(np.log(2 * np.pi))
@@ -78,8 +80,13 @@ def distribution(actor: Network, state: Array) -> Gaussian:
     if not spread:
         return ProjectedGaussian(mean, xp.full_like(mean, _PROJECTED_LOG_STD))
     low, high = _LOG_STD_RANGE
-    # The offset starts the deviation near 1, where the squashed command is close to uniform.
-    return Gaussian(mean, low + (high - low) / 2 * (1 + xp.tanh(spread[0] + 0.4)))
+    return Gaussian(mean, low + (high - low) / 2 * (1 + xp.tanh(spread[0] + _SPREAD_OFFSET)))
+
+
+def with_constant_std(actor: Network, std: float) -> Network:
+    (low, high), (mean, *spread) = _LOG_STD_RANGE, actor.heads
+    bias = np.atanh(2 * (np.log(std) - low) / (high - low) - 1) - _SPREAD_OFFSET
+    return actor._replace(heads=(mean, *(Layer(0 * head.weight, np.full_like(head.bias, bias)) for head in spread)))
 
 
 def next_noise(rng: np.random.Generator, shape: tuple[int, ...], previous: Array, correlation: float) -> Array:

@@ -28,6 +28,8 @@ class Draws(NamedTuple):
     """[update, step]: ensemble members."""
     noise_start: Array
     """[update]: where the update's stretch of the round's shared normal numbers begins."""
+    demonstrated: tuple[Array, Array] | None = None
+    """[update, row, column]: an expert's states and its commands in them, for the actor to stay near."""
 
 
 class Ball(NamedTuple):

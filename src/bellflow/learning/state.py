@@ -5,12 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from bellflow.config import Recipe
+from bellflow.learning.discriminator import Discriminator, new_judge
 from bellflow.learning.improvement import PARTICLE_BATCHES, ActorCritic, new_actor_critic
 from bellflow.learning.model import Model, Predictor, new_model
-from bellflow.learning.policy import Policy
+from bellflow.learning.optimiser import trainable
+from bellflow.learning.policy import Policy, with_constant_std
 from bellflow.learning.scaling import Statistics
 from bellflow.types import Array, Phase, Sizes
 
+EXPLORING_STD = 0.22
+"""A clone explores by about a tenth of the action range: enough to show the model what actions do."""
 _POOLED_ROUNDS, _TESTED_STEPS = 20, 50
 
 
@@ -31,6 +35,8 @@ class State(NamedTuple):
     """The round in which that data arrived."""
     branch_errors: Array
     """[round, step]: the reward errors of the latest rounds' branches, for the automatic beta; NaN if none."""
+    discriminator: Discriminator | None = None
+    """Only GAIL has one."""
 
     @property
     def predictor(self) -> Predictor:
@@ -45,8 +51,14 @@ class State(NamedTuple):
         """Whether the policy is more than untrained or a clone."""
         return bool(self.agent.actor.updates)
 
+    def exploring(self) -> "State":
+        """A clone made ready for real steps. Its own deviation may vanish off its data, where the ball would pin it."""
+        policy = self.policy._replace(actor=with_constant_std(self.policy.actor, EXPLORING_STD))
+        agent = self.agent._replace(actor=trainable(policy.actor))
+        return self._replace(agent=agent, policy=policy, data_policy=policy)
 
-def initial_state(sizes: Sizes, recipe: Recipe, seed: int) -> State:
+
+def initial_state(sizes: Sizes, recipe: Recipe, seed: int, *, discriminates: bool = False) -> State:
     rng = Phase.WEIGHTS.rng(seed)
     state_size = sizes.observation + sizes.memory
     statistics = Statistics.empty(sizes)
@@ -63,4 +75,5 @@ def initial_state(sizes: Sizes, recipe: Recipe, seed: int) -> State:
         data_policy=policy,
         data_round=np.int64(0),
         branch_errors=np.full((_POOLED_ROUNDS, _TESTED_STEPS), np.nan),
+        discriminator=Discriminator(new_judge(rng, sizes), new_judge(rng, sizes)) if discriminates else None,
     )

@@ -47,10 +47,11 @@ def learning_chart(metrics: Sequence[Row]) -> bytes:
 
     def draw(axes: Array) -> None:
         returns, errors = axes
-        returns.plot(*series("episode_return"), ".", label="exploring")
+        has_returns = series("episode_return").size or series("eval_return").size or not series("js").size
+        returns.plot(*series("episode_return" if has_returns else "js"), ".", label="exploring")
         if series("eval_return").size:
             returns.plot(*series("eval_return"), "o-", label="evaluation")
-        returns.set(title="Return of an episode", xlabel="real steps")
+        returns.set(title="Return of an episode" if has_returns else "The discriminator's JS", xlabel="real steps")
         returns.legend(frameon=True)
         errors.plot(*series("model_error"), ".")
         errors.set(title="Model's one-step error on new data", xlabel="real steps", ylabel="standard deviations")

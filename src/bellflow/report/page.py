@@ -13,7 +13,8 @@ from bellflow.io.run_folder import METRICS, REPORT
 from bellflow.report.charts import accuracy_chart, learning_chart, trajectory_chart, validation_chart
 from bellflow.trust.accuracy import open_loop_trajectory
 from bellflow.trust.findings import Audit, LogAudit, Trajectory
-from bellflow.types import Actor, Transitions
+from bellflow.trust.imitation_gap import measure_gap
+from bellflow.types import IMITATION, Actor, Transitions
 
 _RECENT_ROWS = 2_000
 
@@ -28,6 +29,7 @@ def write_report(agent: Agent, transitions: Transitions, audit: Audit | LogAudit
     """Describe the run from its own `transitions` and metrics, and from an audit of it if there is one."""
     metrics = read_metrics(agent.folder / METRICS)
     charts, validation = {}, agent.validation
+    imitates = agent.run.method in IMITATION and agent.state.rounds
     if agent.run.is_online and agent.state.has_model:
         charts["learning"] = learning_chart(metrics)
     if validation:
@@ -42,9 +44,10 @@ def write_report(agent: Agent, transitions: Transitions, audit: Audit | LogAudit
         charts["trajectory"] = trajectory_chart(open_loop_trajectory(agent.model, episode))
     page = _TEMPLATES.get_template("page.html").render(
         run=agent.run,
-        steps=np.count_nonzero(transitions["actor"] != Actor.LOG),
+        steps=np.count_nonzero(transitions["actor"] != Actor.LOG) * agent.config.action_repeat,
         imported=np.count_nonzero(transitions["actor"] == Actor.LOG),
         validation=validation,
+        imitation=measure_gap(agent, transitions, metrics) if imitates else None,
         by_log=isinstance(audit, LogAudit),
         seconds=metrics[-1]["seconds"] if metrics else 0,
         settings=agent.config.model_dump(),

@@ -37,6 +37,7 @@ STATEMENTS: dict[str, Callable[..., Any]] = {
     "sharp_profile": sharper_bounds.gap_from_error_profile,
     "sharp_kl_model": sharper_bounds.model_gap_kl,
     "sharp_kl_policy": sharper_bounds.policy_gap_kl,
+    "sharp_js": sharper_bounds.gap_from_js,
     "sharp_kl_interval": sharper_bounds.real_return_interval_kl,
     "omega_gaussian": sharper_bounds.value_variation,
     "omega_tv_policy": sharper_bounds.value_variation_smooth_policy,

@@ -51,6 +51,29 @@ def error_against_branch_length(gamma: float = 0.999) -> Curves:
     )
 
 
+def imitation_against_horizon(slip: float = 1e-4) -> Curves:
+    """Two imitators of an expert who never leaves the rewarding state. Both slip out of it equally often.
+
+    The demonstrations never show the way back, so a clone may stay out. Matching occupancies must return.
+    """
+    # Action 0 leads to the rewarding state, and action 1 to the other.
+    system = TabularSystem(np.tile(np.eye(2), (2, 1, 1)), np.array([[1.0, 1.0], [0.0, 0.0]]), np.array([1.0, 0.0]))
+    expert, clone = np.array([[1.0, 0.0], [1.0, 0.0]]), np.array([[1 - slip, slip], [0.0, 1.0]])
+    matcher = np.array([clone[0], expert[1]])
+    horizons, rows = np.geomspace(3, 1000, 30), []
+    for gamma in 1 - 1 / horizons:
+        kl_pi = measure_errors(system, system, expert, clone, gamma, 0).kl_pi
+        js = measure_errors(system, system, expert, matcher, gamma, 0).js
+        best, cloned, matched = (system.expected_return(policy, gamma) for policy in (expert, clone, matcher))
+        bounds = (
+            paper_bounds.cloning_gap(gamma=gamma, span=1, kl_pi=kl_pi),
+            paper_bounds.gail_gap(gamma=gamma, span=1, js=js),
+        )
+        rows.append((best - cloned, bounds[0], best - matched, bounds[1]))
+    names = "a clone's exact gap", "Corollary 1", "an occupancy matcher's exact gap", "Corollary 2"
+    return Curves(horizons, dict(zip(names, np.array(rows).T, strict=True)))
+
+
 def _moduli(system: LinearSystem) -> tuple[float, float]:
     """How much one closed-loop step can stretch W1 (two point masses attain it), and Lemma 4's eta."""
     l_s, l_a = system.lipschitz()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import rel_entr
+from scipy.special import rel_entr, xlog1py
 
 from bellflow.theory.hypotheses import horizon, require, statement
 from bellflow.types import Array
@@ -119,6 +119,16 @@ def policy_gap_kl(*, gamma: float, span: float, kl_pi: float) -> float:
     """Corollary 1, smaller by a factor of sqrt(h)."""
     h = horizon(gamma)
     return span * h * _tv_from_kl(h * kl_pi)
+
+
+@statement
+def gap_from_js(*, gamma: float, span: float, js: float) -> float:
+    """Corollary 2 with the largest TV that `js` allows. By Jensen, JS is at least log 2 - H((1 + TV) / 2)."""
+
+    def excess(tv: float) -> float:
+        return ((1 + tv) * math.log1p(tv) + xlog1py(1 - tv, -tv)) / 2 - js
+
+    return span * horizon(gamma) * (brentq(excess, 0, 1, xtol=1e-15) if excess(1) > 0 else 1.0)
 
 
 @statement

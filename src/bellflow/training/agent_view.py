@@ -19,12 +19,17 @@ _VALUE_MARGIN = 10.0
 
 
 def dynamics_for_agent(
-    state: State, actions: ActionCodec, rules: Labeller, discount: float, amend: Amendment
+    state: State,
+    actions: ActionCodec,
+    rules: Labeller,
+    discount: float,
+    amend: Amendment,
+    reward_range: tuple[float, float] | None = None,
 ) -> tuple[Dynamics, Array]:
-    """The dynamics, and the range of values that are possible in it."""
+    """The dynamics, and the range of values that are possible in it. By default, rewards span the data's."""
     statistics = state.statistics
     centre, unit = statistics.reward_units(bool(statistics.endings[0] or rules.termination_rule))
-    worst, best = (np.array(statistics.reward_range) - centre) / unit / (1 - discount)
+    worst, best = (np.array(reward_range or statistics.reward_range) - centre) / unit / (1 - discount)
     worst, best = min(worst, 0), max(best, 0)
     observation, outcome = statistics.observation.scale(), statistics.outcome.scale()
     gain = np.append(observation.gain[: rules.history.sensed], 1 / unit)
@@ -45,4 +50,8 @@ def dynamics_for_agent(
     if actions.max_change is not None:
         dynamics = RateLimited(dynamics, actions.max_change * actions.scale.gain)
     value_range = np.array([worst - _VALUE_MARGIN, best + _VALUE_MARGIN])
-    return jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), (dynamics, value_range))
+    return jax.tree.map(_single_precision, (dynamics, value_range))
+
+
+def _single_precision(leaf: Array) -> Array:
+    return leaf if isinstance(leaf, jax.Array) else np.asarray(leaf, np.float32)

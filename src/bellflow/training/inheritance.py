@@ -11,24 +11,43 @@ from bellflow.config import Config, Recipe, parse_config, unused_by
 from bellflow.errors import UsageError
 from bellflow.io.labelling import Labeller
 from bellflow.io.run_folder import Run
+from bellflow.io.tensorboard_log import writer_class
 from bellflow.io.user_code import name_of
 from bellflow.learning.scaling import Statistics
-from bellflow.learning.state import State, initial_state
-from bellflow.types import Method, Transitions, UserFunctions
+from bellflow.learning.state import State
+from bellflow.types import IMITATION, Method, Transitions, UserFunctions
 
 _INHERITED = (
     *Recipe.model_fields,
-    *("history", "max_episode_steps", "action_low", "action_high", "max_action_change", "safe_action"),
+    *(
+        "history",
+        "action_repeat",
+        "max_episode_steps",
+        "action_low",
+        "action_high",
+        "max_action_change",
+        "safe_action",
+    ),
     *("observation_check", "reward_fn", "termination_fn"),
 )
-_FROM_LOGS = {"model_trend": True, "early_rounds": 1}
+_FROM_A_CLONE = {"early_rounds": 1}
+_FROM_LOGS = _FROM_A_CLONE | {"model_trend": True}
+_DEFAULTS = {"online": {}, "offline": _FROM_LOGS, "fit": _FROM_LOGS, "bc": _FROM_A_CLONE, "gail": _FROM_A_CLONE}
 """A log is fitted once, so the trend costs nothing. A policy that starts as a clone needs no push to explore."""
 
 
 def configure(settings: Mapping[str, Any], method: Method, init: Path | None) -> tuple[Config, Run | None]:
     """The settings of a new run, in which functions stand as their names, and the run that it continues."""
-    names = {key: name_of(settings[key]) for key in UserFunctions._fields if callable(settings.get(key))}
+    names: dict[str, Any] = {
+        key: name_of(settings[key]) for key in UserFunctions._fields if callable(settings.get(key))
+    }
+    if method in IMITATION and "eval_episodes" in settings:  # then the clone and the result are evaluated
+        names["eval_every"] = (
+            settings.get("eval_every") or settings.get("steps") or Config.model_fields["steps"].default
+        )
     given = parse_config({**settings, **names})
+    if method == "gail" and (given.beta == "auto" or given.objective != "actor-critic"):
+        raise UsageError("GAIL needs a fixed beta and the actor-critic objective, so it takes no preset.")
     for name in unused_by(method):
         if name in settings and getattr(given, name) not in (
             Config.model_fields[name].get_default(call_default_factory=True),
@@ -36,10 +55,14 @@ def configure(settings: Mapping[str, Any], method: Method, init: Path | None) ->
         ):
             cure = " Logs are learned for --rounds." if name == "steps" and method == "offline" else ""
             raise UsageError(f"{name} has no effect on this kind of run ({method}).{cure}")
+    if given.tensorboard:
+        writer_class()
     if init is None:
-        defaults = _FROM_LOGS if method != "online" and given.preset is None else {}
+        defaults = _DEFAULTS[method] if given.preset is None else {}
         return parse_config({**defaults, **settings, **names}), None
     earlier = Run.open(init)
+    if settings.get("action_repeat") is not None and given.action_repeat != earlier.config.action_repeat:
+        raise UsageError("action_repeat cannot change under --init: the earlier run's steps would mean other ones.")
     if given.preset not in (None, earlier.config.preset):
         raise UsageError(f"A preset cannot be added to the run in {init}. Leave out --init or --preset.")
     return parse_config({**earlier.config.model_dump(include=set(_INHERITED)), **settings, **names}), earlier
@@ -48,8 +71,9 @@ def configure(settings: Mapping[str, Any], method: Method, init: Path | None) ->
 def inherited_state(earlier: Run, run: Run, label: Labeller, rows: Transitions) -> State:
     """The earlier run's weights, with the statistics of the new run's `rows` under its own rules."""
     state = earlier.load_state()
-    fresh = initial_state(run.interface.sizes, run.config, run.config.seed)
-    state = state._replace(particles=fresh.particles)
+    fresh = run.fresh_state()
+    model = state.model if state.has_model else fresh.model
+    state = state._replace(model=model, particles=fresh.particles, discriminator=None)
     if jax.tree.map(np.shape, state) != jax.tree.map(np.shape, fresh):
         raise UsageError(
             f"The networks of {earlier.folder} do not fit these settings. Under --init, leave the kinds and "
@@ -69,6 +93,7 @@ def inherited_state(earlier: Run, run: Run, label: Labeller, rows: Transitions) 
     # The policy that the user got is the one to go on from, and it must act the same in the new scale.
     policy = state.averaged_policy.rescaled(statistics.observation.scale())
     agent = state.agent._replace(actor=state.agent.actor._replace(weights=policy.actor))
-    return state._replace(
+    state = state._replace(
         statistics=statistics, agent=agent, policy=policy, averaged_policy=policy, data_policy=policy
     )
+    return state.exploring() if run.is_online and not state.has_improved else state

@@ -1,7 +1,7 @@
 """The steps of a round: drawing fixed-size batches from the data, and handing them to the learning rules.
 
 Batches are drawn on the host. Compiled code thus never sees the data grow, and a round costs the same
-whatever is stored.
+whatever is stored. What `fit` learns stays on the device, and the state comes back once, after `_optimise`.
 """
 
 from functools import partial
@@ -23,7 +23,7 @@ from bellflow.learning.optimiser import blend, trainable
 from bellflow.learning.pessimism import Homing
 from bellflow.learning.policy import Gaussian, Policy, agent_state
 from bellflow.learning.rollouts import Ball, draw
-from bellflow.learning.state import State
+from bellflow.learning.state import EXPLORING_STD, State
 from bellflow.learning.trust_region import project
 from bellflow.training.agent_view import dynamics_for_agent
 from bellflow.training.fitting import batches_of, cloning_data, with_trend
@@ -31,15 +31,16 @@ from bellflow.training.sampling import Window, truncate
 from bellflow.trust.branches import pooled_beta, round_errors
 from bellflow.types import Actor, Array, Phase, Transitions, UserFunctions
 
-_FIRST_PASSES = 10
+FIRST_PASSES = 10
 """The first fit, cloning, and critics that must catch up with a policy take this many rounds' worth of updates."""
-_CONTROLLER_STD = 0.22
-"""A controller's clone explores by about a tenth of the action range: enough to show the model what actions do."""
 _BALL_STATES = 512
 _MIXTURE_STATES = 10_000
 
 
 class Learner:
+    _reward_range: tuple[float, float] | None = None
+    """Of a reward that `_amend` puts in place of the data's."""
+
     def __init__(self, run: Run, functions: UserFunctions, first_round: int) -> None:
         """`first_round` is above 0 if the run continues an earlier one."""
         self._recipe, self._seed, self._first_round = run.config.recipe, run.config.seed, first_round
@@ -47,7 +48,7 @@ class Learner:
         self._interface, self._actions = run.interface, run.interface.actions
         self._clones_controller = run.config.controller is not None
         self._actor_rate = self._recipe.actor_learning_rate
-        self.label = Labeller(run.interface, functions)
+        self.label = Labeller(run.interface, functions, hides_rewards=run.method == "gail")
 
     def absorb(self, state: State, data: Transitions) -> tuple[State, Row]:
         """Take note of the transitions that are new, and test on them the model that has not seen them."""
@@ -60,7 +61,7 @@ class Learner:
         if not self._is_first(state):
             tests = to_batches(self.label(new), state.statistics, len(new))
             predicted = state.predictor.outcomes(tests.inputs)[0].mean(0)
-            measurements["model_error"] = float(np.abs(predicted - tests.outcome).mean())
+            measurements["model_error"] = float(np.nanmean(np.abs(predicted - tests.outcome)))
         if not self._is_first(state) and self._recipe.beta == "auto":
             model = WorldModel(self._interface, state)
             latest = round_errors(model, state, self.label.relabelled(new), self._recipe)
@@ -83,14 +84,14 @@ class Learner:
     def fit(self, state: State, window: Window) -> tuple[State, Row]:
         recipe, model = self._recipe, state.model
         rng = Phase.FIT.rng(self._seed, int(state.rounds))
-        for _ in range(_FIRST_PASSES if self._is_first(state) else 1):
+        for _ in range(FIRST_PASSES if self._is_first(state) else 1):
+            model = jax.device_get(model)  # only the first round's later passes find it on the device
             rows = window.sample(rng, recipe.model_updates * recipe.batch_size, recent=True)
             if model.trend is not None and (not state.has_model or model.trend.is_fitted):
                 model = with_trend(model, rows, self.label, state.statistics, model.trend.angles)
             batches = batches_of(rows, self.label, state.statistics, model, recipe.batch_size)
-            model, loss = jax.device_get(fit_model(model, batches, np.float32(recipe.model_learning_rate), recipe))
-        require_finite(state, "model", (loss, model.predictor(0)))
-        return state._replace(model=model), {"model_loss": float(loss)}
+            model, loss = fit_model(model, batches, np.float32(recipe.model_learning_rate), recipe)
+        return state._replace(model=model), {"model_loss": loss}
 
     def improve(self, state: State, window: Window) -> tuple[State, Row]:
         """Maximise the model's return, then come back inside the ball round the data policy."""
@@ -98,6 +99,8 @@ class Learner:
         if self._is_first(state):
             state = self._prepare_agent(state, window)
         state, measurements = self._optimise(state, window, rng, self._actor_rate)
+        require_finite(state, "model", state.model.predictor(0))
+        require_finite(state, "discriminator", state.discriminator)
         require_finite(state, "policy", (measurements, state.agent.actor.weights, state.agent.critics.weights))
         policy, kl = self._project(state, window, rng)
         # Early policies improve fast, so the average starts short.
@@ -139,13 +142,17 @@ class Learner:
         beta = pooled_beta(state.branch_errors, recipe) if recipe.beta == "auto" else recipe.beta
         discount = recipe.gamma if recipe.objective == "actor-critic" else beta
         dynamics, value_range = dynamics_for_agent(
-            state, self._actions, self.label, discount, partial(self._amend, state, window)
+            state, self._actions, self.label, discount, partial(self._amend, state, window), self._reward_range
         )
         starts = self._states(state, window.sample(rng, recipe.agent_updates * recipe.batch_size))
         draws, normals = draw(rng, starts, self._actions.size + dynamics.noise_size, recipe)
+        if (shown := window.demonstrations) is not None:
+            rows = shown.take(rng.integers(len(shown), size=draws.uniform.size))
+            pairs = cloning_data(rows, self._actions, state.statistics.observation.scale())
+            draws = draws._replace(demonstrated=jax.tree.map(lambda a: a.reshape(*draws.uniform.shape, -1), pairs))
         if recipe.objective == "branched-return":
-            actor, value = jax.device_get(
-                maximise_branched_return(state.agent.actor, dynamics, draws, normals, np.float32(beta), recipe)
+            actor, value = maximise_branched_return(
+                state.agent.actor, dynamics, draws, normals, np.float32(beta), recipe
             )
             state, found = state._replace(agent=state.agent._replace(actor=actor)), {"branched_return": value}
         else:
@@ -155,11 +162,11 @@ class Learner:
             terms = Terms(
                 np.float32(beta), value_range, np.float32(rate), np.float32(least_temperature), self._ball(state)
             )
-            agent, particles, diagnostics = jax.device_get(
-                improve(state.agent, state.particles, dynamics, draws, normals, terms, recipe)
+            agent, particles, diagnostics = improve(
+                state.agent, state.particles, dynamics, draws, normals, terms, recipe
             )
             state, found = state._replace(agent=agent, particles=particles), diagnostics._asdict()
-        return state, {name: float(value) for name, value in found.items()} | {"beta": beta}
+        return jax.device_get((state, found | {"beta": beta}))
 
     def _project(self, state: State, window: Window, rng: np.random.Generator) -> tuple[Policy, float]:
         recipe = self._recipe
@@ -178,13 +185,17 @@ class Learner:
     def _prepare_agent(self, state: State, window: Window) -> State:
         """Put the particles on real states. Give a policy that knows something already critics that know it too."""
         recipe, actor, scale = self._recipe, state.agent.actor, state.statistics.observation.scale()
+        if self._first_round:  # the first new data may move the scale far, and the policy must act as before
+            policy = state.policy.rescaled(scale)
+            state = state._replace(policy=policy, averaged_policy=policy, data_policy=policy)
+            actor = actor._replace(weights=policy.actor)
         rng = Phase.CLONE.rng(self._seed)
         starts = self._states(state, window.sample(rng, state.particles[..., 0].size))
         state = state._replace(particles=starts.reshape(state.particles.shape))
-        for _ in range(_FIRST_PASSES if self._clones_controller else 0):
+        for _ in range(FIRST_PASSES if self._clones_controller else 0):
             data = cloning_data(window.sample(rng, recipe.agent_updates * recipe.batch_size), self._actions, scale)
             actor = jax.device_get(
-                clone(actor, *data, np.float32(CLONING_RATE / 3), np.float32(_CONTROLLER_STD), recipe)
+                clone(actor, *data, np.float32(CLONING_RATE / 3), np.float32(EXPLORING_STD), recipe)
             )
         is_blank = not self._first_round and self._ball(state) is None
         if is_blank:
@@ -192,7 +203,7 @@ class Learner:
         state = state._replace(agent=state.agent._replace(actor=trainable(actor.weights)))
         if recipe.objective == "actor-critic" and (self._clones_controller or not is_blank):
             held = state.agent.actor, state.agent.log_temperature
-            for _ in range(_FIRST_PASSES):
+            for _ in range(FIRST_PASSES):
                 state, _ = self._optimise(state, window, rng, rate=0.0)
                 state = state._replace(agent=state.agent._replace(actor=held[0], log_temperature=held[1]))
         return state

@@ -18,7 +18,7 @@ from bellflow.training.holdout import split
 from bellflow.training.identification import fit_to_log
 from bellflow.training.learner import Learner, require_finite
 from bellflow.training.sampling import Window, favouring_good_episodes
-from bellflow.types import Array, Phase, Transitions, UserFunctions
+from bellflow.types import IMITATION, Array, Phase, Transitions, UserFunctions
 
 _USUAL_DISAGREEMENT_SHARE, _USUAL_MISS_SHARE = 0.9, 0.99
 _FIRST_MULTIPLIER = 1.0
@@ -26,11 +26,11 @@ _FIRST_MULTIPLIER = 1.0
 
 
 class LogLearner(Learner):
-    """The command `fit` is its first round, with the clone as the policy."""
+    """The command `fit` is its first round, with the clone as the policy. Cloning alone leaves out the model."""
 
     def __init__(self, run: Run, functions: UserFunctions, start: State) -> None:
         super().__init__(run, functions, int(start.rounds))
-        self._improves = run.method == "offline"
+        self._improves, self._models = run.method == "offline", run.method not in IMITATION
         # An earlier run's policy is the data policy of Algorithm 1. A clone of all that run's past would undo it.
         self._clones, recipe = not start.has_improved, self._recipe
         self._ball_radius = recipe.clone_radius if self._clones else recipe.kl_radius * recipe.kl_growth
@@ -38,7 +38,7 @@ class LogLearner(Learner):
         self._familiar: tuple[float, Array] | None = None
 
     def fit(self, state: State, window: Window) -> tuple[State, Row]:
-        if not self._is_first(state):
+        if not self._is_first(state) or not self._models:
             return state, {}
         model, error = fit_to_log(state, window.rows, self._interface, self.label, self._recipe, self._seed)
         require_finite(state, "model", (error, model.predictor(0)))

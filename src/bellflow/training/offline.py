@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from bellflow.io.files import write_atomically
 from bellflow.io.interrupts import Interrupts
 from bellflow.io.journal import Journal
 from bellflow.io.labelling import Labeller
+from bellflow.io.rig import Rig
 from bellflow.io.run_folder import JOURNAL, VALIDATION, Run, new_folder, require_unused
 from bellflow.io.user_code import find_functions
 from bellflow.learning.state import State
@@ -27,7 +28,7 @@ from bellflow.logs.stored import interface_for, to_transitions
 from bellflow.messages import notify
 from bellflow.report.page import write_report
 from bellflow.training.fitting import with_trend
-from bellflow.training.holdout import merge
+from bellflow.training.holdout import hold_out, merge
 from bellflow.training.inheritance import configure, inherited_state
 from bellflow.training.log_learner import LogLearner
 from bellflow.training.loop import algorithm_1
@@ -78,6 +79,8 @@ def start_from_logs(
     new = to_transitions(log, interface)
     del log
     rows = merge(earlier.transitions() if earlier else new[:0], new, interface.sizes.sensed)
+    if method == "bc":  # there is no model to test
+        rows["use"] = hold_out(rows, testing=False)
     if method == "offline" and not label.reward_rule and np.isnan(rows["reward"]).all():
         raise UsageError(
             "The log has no rewards. Name their column with --reward, or give --reward-fn module:function. "
@@ -102,18 +105,21 @@ def require_enough(transitions: int) -> None:
         )
 
 
-def learn_from_logs(run: Run, call: Call, functions: UserFunctions) -> Agent:
+def learn_from_logs(run: Run, call: Call, functions: UserFunctions, eval_env: Any = None) -> Agent:
     """Call it under the run's lock."""
     start = run.initial_state()
     first_round, rounds = int(start.rounds), run.config.rounds if run.method == "offline" else 1
     learner = LogLearner(run, functions, start)
     with (
-        Interrupts().handled(),
+        Interrupts().handled() as interrupts,
+        nullcontext()
+        if eval_env is None
+        else Rig(eval_env, run.interface, run.config, functions.observation_check, interrupts) as rig,
         closing(Journal(run.folder / JOURNAL, run.interface.sizes, 0)) as journal,
     ):
         state = current_state(run)
         with ProgressBar("round", first_round, first_round + rounds, shown=call.progress) as bar:
-            monitor = Monitor(run, state, journal, None, call.callback, bar, call.started)
+            monitor = Monitor(run, state, journal, rig, call.callback, bar, call.started)
             with saved_on_exit(monitor):
                 algorithm_1(state, LogSource(journal.transitions, first_round + rounds), learner, monitor)
     agent = Agent(run, monitor.state)

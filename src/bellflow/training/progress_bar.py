@@ -35,7 +35,9 @@ class ProgressBar:
         self._bar.stop()
 
     def show(self, row: Row) -> None:
-        self._returns |= {name: row[name] for name in ("episode_return", "eval_return") if name in row}
+        self._returns |= {
+            name: row[name] for name in ("episode_return", "episode_steps", "eval_return") if name in row
+        }
         done, counts_steps = row[self._counted] - self._first, self._counted == "steps"
         parts = [f"round {row['round']}" if row["round"] else "warming up"] * counts_steps
         parts += [f"{name.replace('_', ' ')} {value:.5g}" for name, value in self._returns.items()]

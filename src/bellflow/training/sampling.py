@@ -15,6 +15,8 @@ class Window(NamedTuple):
     rows: Transitions
     recipe: Recipe
     late_step_weight: float
+    demonstrations: Transitions | None = None
+    """They have a fixed share of every sample."""
 
     def sample(self, rng: np.random.Generator, count: int, *, recent: bool = False) -> Transitions:
         """With `recent`, the latest rows are favoured: a soft form of truncation."""
@@ -26,7 +28,11 @@ class Window(NamedTuple):
                 steps - steps.min()
             )
             chosen = rng.choice(chosen, count, p=weights / weights.sum())
-        return self.rows.take(chosen)
+        drawn = self.rows.take(chosen)
+        if self.demonstrations is not None:
+            shown = rng.random(count) < self.recipe.demonstration_share
+            drawn[shown] = self.demonstrations.take(rng.integers(len(self.demonstrations), size=shown.sum()))
+        return drawn
 
 
 def truncate(data: Transitions, recipe: Recipe, episodes_end: bool) -> Window:

@@ -1,7 +1,7 @@
 """What every kind of training does round the loop: holding the folder, saving on any exit, and reporting."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,7 +48,7 @@ def current_state(run: Run) -> State:
 @contextmanager
 def saved_on_exit(monitor: Monitor) -> Iterator[None]:
     try:
-        with suppress(StopRequested):
+        with closing(monitor), suppress(StopRequested):
             yield
     except BaseException as stop:
         with suppress(StorageError):  # the journal and the older checkpoint are enough to resume from
