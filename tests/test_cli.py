@@ -23,10 +23,10 @@ def test_train_resume_and_evaluate_keep_stdout_for_json():
 
 
 def test_a_module_in_the_current_folder_is_found_and_given_its_arguments(capsys):
-    Path("my_rig.py").write_text(
+    Path("registers_a_rig.py").write_text(
         "import gymnasium, tasks\ngymnasium.register('lab/Rig-v0', entry_point=tasks.Slider)\n"
     )
-    assert main(["train", "my_rig:lab/Rig-v0", "--steps", "9", "--env-kwargs", '{"length": 4}']) == 0
+    assert main(["train", "registers_a_rig:lab/Rig-v0", "--steps", "9", "--env-kwargs", '{"length": 4}']) == 0
     assert bellflow.evaluate(capsys.readouterr().out.strip(), episodes=1).lengths == [4]
 
 

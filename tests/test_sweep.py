@@ -108,7 +108,7 @@ def test_the_embedded_instance_keeps_to_loopback_and_starts_no_usage_reporter():
         ("Pendulum-v1 --vary gamma 0.5 2", "less than 1"),
         ("Pendulum-v1 --vary gamma", "at least one value"),
         ("Pendulum-v1 --vary gamma 0.5 --gamma 0.9", "both set and varied"),
-        ("Pendulum-v1 --device gpu:63", "no device"),
+        ("Pendulum-v1 --device abacus", "cpu or gpu"),
     ],
 )
 def test_mistakes_are_refused_before_ray_starts(arguments, message, capsys):

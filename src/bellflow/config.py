@@ -150,7 +150,7 @@ class Config(Recipe):
     max_episode_steps: int | None = Field(None, ge=1)
     """Cut episodes at this length, and reset (default: the environment's own limit)."""
     stray_steps: int | None = Field(None, ge=0, le=10_000)
-    """GAIL: cut an episode this long after it left the demonstrations' range (default: 30; on hardware 0, never)."""
+    """GAIL: cut an episode this long after it left the demonstrated range (default: 30; on hardware 0, never)."""
     eval_every: int | None = Field(None, ge=1)
     """Evaluate in a second environment after every this many real steps (default: never)."""
     eval_episodes: int = Field(5, ge=1, le=MAX_EPISODES)

@@ -1,5 +1,6 @@
 """Filming an environment's episodes."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -32,6 +33,7 @@ def filming(rig: Rig, path: Path) -> Iterator[Callable[[], None]]:
     rate = (getattr(rig.env, "metadata", {}).get("render_fps") or _DEFAULT_FRAME_RATE) / rig.action_repeat
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
+    os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")  # else it forks, which JAX's threads make unsafe
     # An absolute path is never taken for a URL or an option.
     writer = imageio.get_writer(path.absolute(), format="FFMPEG", fps=rate, macro_block_size=2)
 

@@ -16,7 +16,7 @@ MAX_JOURNAL_BYTES = 4 * 2**30
 
 
 def record_dtype(sizes: Sizes) -> np.dtype[Any]:
-    """The layout of one transition; docs/runs.md describes the fields."""
+    """The layout of one transition; docs/formats.md describes the fields."""
     observation, action = (sizes.observation,), (sizes.action,)
     return np.dtype([
         ("episode", "<i8"),

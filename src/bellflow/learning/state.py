@@ -52,7 +52,7 @@ class State(NamedTuple):
         return bool(self.agent.actor.updates)
 
     def exploring(self) -> "State":
-        """A clone made ready for real steps. Its own deviation may vanish off its data, where the ball would pin it."""
+        """A clone ready for real steps. Its own deviation may vanish off its data, where the ball would pin it."""
         policy = self.policy._replace(actor=with_constant_std(self.policy.actor, EXPLORING_STD))
         agent = self.agent._replace(actor=trainable(policy.actor))
         return self._replace(agent=agent, policy=policy, data_policy=policy)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from bellflow.errors import BellflowError, UsageError
-from bellflow.io.devices import on_device, parse_device
+from bellflow.io.devices import parse_device
 from bellflow.io.run_folder import locked
 from bellflow.messages import notify
 from bellflow.sweeping.cluster import connected, usable_cores
@@ -21,8 +21,7 @@ def run_sweep(
 ) -> Sweep:
     waiting = [trial for trial in trials if trial.result is None]
     require_sound(waiting)
-    if address is None:
-        on_device(device)
+    kind, _ = parse_device(device or "cpu")
     with locked(out):
         claim_folders(trials)
         notify(f"{len(waiting)} of {len(trials)} runs are still to do.")
@@ -30,7 +29,7 @@ def run_sweep(
         if waiting:
             workers = min(workers or (len(waiting) if address else usable_cores()), len(waiting))
             with connected(address, workers) as ray:
-                failures = _dispatch(ray, waiting, workers, address is None, device or "cpu")
+                failures = _dispatch(ray, waiting, workers, address is None, kind)
         found = summarise_sweep(trials, out)
     if failures:
         raise BellflowError(
@@ -40,9 +39,8 @@ def run_sweep(
     return found
 
 
-def _dispatch(ray: Any, trials: Sequence[Trial], workers: int, is_local: bool, device: str) -> list[str]:
+def _dispatch(ray: Any, trials: Sequence[Trial], workers: int, is_local: bool, kind: str) -> list[str]:
     """Returns the failures. Ray runs a task again if its worker or its node dies."""
-    kind, _ = parse_device(device)
     if kind == "gpu" and not ray.cluster_resources().get("GPU"):
         raise UsageError("Ray finds no GPU. Leave out --device.")
     needs = {"num_cpus": 1, "num_gpus": int(kind == "gpu"), "max_retries": _RETRIES}
