@@ -16,7 +16,7 @@ def main() -> None:
     import torch
     from gymnasium.spaces import Box
     from imitation.algorithms.bc import BC
-    from imitation.data.types import TransitionsMinimal
+    from imitation.data.types import Transitions
 
     torch.manual_seed(0)
     log = np.load(path)
@@ -24,7 +24,9 @@ def main() -> None:
     trainer = BC(
         observation_space=Box(-np.inf, np.inf, observations.shape[1:], np.float64),
         action_space=Box(-1, 1, actions.shape[1:]),
-        demonstrations=TransitionsMinimal(observations, actions, np.array([{}] * len(actions))),
+        demonstrations=Transitions(
+            observations, actions, np.array([{}] * len(actions)), log["next_observations"], log["terminals"]
+        ),
         rng=np.random.default_rng(0),
     )
     for epoch in range(1, int(epochs) + 1):

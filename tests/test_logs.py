@@ -15,6 +15,7 @@ from bellflow.cli import main
 from bellflow.config import Config
 from bellflow.io.journal import record_dtype
 from bellflow.logs.stored import interface_for, to_transitions
+from bellflow.training.holdout import hold_out
 from bellflow.training.log_learner import measure_familiar
 from bellflow.training.sampling import favouring_good_episodes
 from bellflow.trust.off_policy import baseline_of
@@ -362,3 +363,13 @@ def test_steps_at_a_saturated_sensor_do_not_count_as_leaving_the_log():
     reached, *_ = agent.model.sampled_step(rows["observation"], rows["action"], np.zeros(len(rows), int), rng)
     states = agent.model.observation_scale.state(reached)
     assert np.mean(np.abs(reached[:, 1]) > 1) > 0.1 > 10 * np.mean(states != states.clip(*bounds))
+
+
+@pytest.mark.parametrize(("episodes", "length"), [(100, 200), (20, 200), (40, 400), (4, 4_000), (200, 1_000)])
+@pytest.mark.parametrize("testing", [False, True])
+def test_held_out_rows_come_from_every_stage_of_equal_episodes(episodes, length, testing):
+    rows = np.zeros(episodes * length, record_dtype(Sizes(1, 1, 1, 0)))
+    rows["episode"], rows["step"] = np.divmod(np.arange(len(rows)), length)
+    uses = hold_out(rows, testing=testing)
+    for use in {*uses}:
+        assert {*(4 * rows["step"][uses == use] // length)} == {0, 1, 2, 3}

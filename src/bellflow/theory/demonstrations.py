@@ -70,7 +70,7 @@ def imitation_against_horizon(slip: float = 1e-4) -> Curves:
             paper_bounds.gail_gap(gamma=gamma, span=1, js=js),
         )
         rows.append((best - cloned, bounds[0], best - matched, bounds[1]))
-    names = "a clone's exact gap", "Corollary 1", "an occupancy matcher's exact gap", "Corollary 2"
+    names = "a clone's exact gap", "Corollary 1", "a matcher's exact gap", "Corollary 2"
     return Curves(horizons, dict(zip(names, np.array(rows).T, strict=True)))
 
 

@@ -10,6 +10,7 @@ from bellflow.types import Actor, Array, Transitions, Use
 _TESTING_SHARE, _STOPPING_SHARE = 0.2, 0.125
 _MOST_TESTING_ROWS, _MOST_STOPPING_ROWS = 3_000, 2_000
 _FEWEST_PIECES = 5
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 _BLOCK_ROWS = 40, 200
 """Long enough for a test of many steps, and short enough that many fit."""
 
@@ -23,13 +24,11 @@ def hold_out(rows: Transitions, *, testing: bool) -> Array:
         episodes = changes(rows["episode"]).cumsum() - 1
         lengths = np.bincount(episodes)
         are_enough = len(lengths) >= _FEWEST_PIECES and lengths.max() <= min(count / 3, _MOST_TESTING_ROWS)
-        uses[_spread(episodes if are_enough else blocks, min(_TESTING_SHARE * count, _MOST_TESTING_ROWS))] = (
-            Use.TESTING
-        )
+        wanted = min(_TESTING_SHARE * count, _MOST_TESTING_ROWS)
+        uses[_spread(episodes if are_enough else blocks, wanted, rows["step"])] = Use.TESTING
     rest = np.flatnonzero(uses == Use.TRAINING)
-    stopping = _spread(
-        np.arange(len(rest)) // max(block_rows // 2, 1), min(_STOPPING_SHARE * count, _MOST_STOPPING_ROWS)
-    )
+    wanted = min(_STOPPING_SHARE * count, _MOST_STOPPING_ROWS)
+    stopping = _spread(np.arange(len(rest)) // max(block_rows // 2, 1), wanted, rows["step"][rest])
     uses[rest[stopping]] = Use.STOPPING
     return uses
 
@@ -56,8 +55,16 @@ def merge(earlier: Transitions, new: Transitions, sensed: int) -> Transitions:
     return merged
 
 
-def _spread(pieces: Array, rows: float) -> Array:
-    """A mask of evenly spaced pieces that hold about `rows` rows. Nothing, if that would be all of them."""
+def _spread(pieces: Array, rows: float, steps: Array) -> Array:
+    """A mask of evenly spaced pieces that hold about `rows` rows. Nothing, if that would be all of them.
+
+    Even spacing can keep time with episodes of one length, and so miss whole stages of them. Then it is staggered.
+    """
     total = int(pieces[-1]) + 1
     count = min(max(round(total * rows / len(pieces)), 1), total - 1)
-    return np.isin(pieces, ((np.arange(count) + 0.5) * total / max(count, 1)).astype(int))
+    places, stages = np.arange(count), np.digitize(steps, np.quantile(steps, [0.25, 0.5, 0.75]))
+    masks = (
+        np.isin(pieces, ((places + within) * total / max(count, 1)).astype(int))
+        for within in (0.5, places * _GOLDEN_RATIO % 1)
+    )
+    return max(masks, key=lambda mask: len(np.unique(stages[mask])))
