@@ -148,6 +148,22 @@ def test_the_sign_of_gails_reward_favours_neither_living_nor_ending(log, flagged
     assert bellflow.evaluate(agent.folder, env=env, episodes=1).lengths[0] in lengths
 
 
+@pytest.mark.parametrize(("simulator", "lengths"), [(True, [33, 33, 33, 1]), (False, [100])])
+def test_an_episode_that_strays_is_cut_except_on_hardware(simulator, lengths):
+    class Runaway(Ledge):
+        def observe(self):
+            return np.array([0.45 * self.time, 7.0])
+
+        def is_over(self):
+            return False
+
+    # The demonstrated range, widened, ends at 0.75. Two steps start inside it, then 30 outside, then the last.
+    options = {"env": Runaway(length=1_000), "simulator": simulator, "steps": 100, **QUICK, "warmup_steps": 500}
+    rows = bellflow.imitate(ledge_log(0.0, 0.0, 6), method="gail", **options).transitions()[60:]
+    assert np.unique(rows["episode"], return_counts=True)[1].tolist() == lengths
+    assert not rows["terminated"].any()
+
+
 def test_actions_logged_before_clipping_are_clipped_but_other_units_are_refused(shown):
     options = {"method": "bc", "env": Slider(), **CLONING}
     agent = bellflow.imitate(shown | {"actions": 1.3 * shown["actions"]}, **options)

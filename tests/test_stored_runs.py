@@ -8,6 +8,7 @@ import pytest
 
 import bellflow
 from bellflow.io.run_folder import FORMAT_VERSION
+from bellflow.learning.discriminator import UPDATES
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -23,3 +24,13 @@ def test_a_stored_run_opens_whole_and_goes_on(version, name, more):
         expected["next_observation"], abs=1e-5
     )
     assert bellflow.resume("run", **more).state.rounds == agent.state.rounds + 1
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_stored_gail_run_opens_whole_and_goes_on(version):
+    home = Path(__file__).with_name("stored") / str(version)
+    expected = json.loads((home / "gail.json").read_text())
+    agent = bellflow.load(shutil.copytree(home / "gail", "run"))
+    assert len(agent.transitions()) == expected["rows"]
+    assert agent.act([1, 0, 0.5])[0] == pytest.approx(expected["action"], abs=1e-5)
+    assert bellflow.resume("run", steps=60).state.discriminator.steps.updates == expected["updates"] + UPDATES

@@ -1,6 +1,7 @@
 """Sweeps on real Ray instances. The runs end within warm-up, so that nothing needs compiling."""
 
 import json
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -90,11 +91,9 @@ def test_the_embedded_instance_keeps_to_loopback_and_starts_no_usage_reporter():
     with connected(None, 1) as ray:
         assert ray.get(ray.remote(lambda: 3).remote()) == 3
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-        sockets = [socket for process in processes for socket in process.net_connections("inet")]
+        sockets = [one for process in processes for one in process.net_connections("inet")]
         commands = [word for process in processes for word in process.cmdline()]
-    addresses = {
-        end.ip.removeprefix("::ffff:") for socket in sockets for end in (socket.laddr, socket.raddr) if end
-    }
+    addresses = {end.ip.removeprefix("::ffff:") for one in sockets for end in (one.laddr, one.raddr) if end}
     assert addresses and addresses <= {"127.0.0.1", "::1"}
     assert not any(word.endswith("dashboard.py") for word in commands)
 
@@ -114,6 +113,13 @@ def test_the_embedded_instance_keeps_to_loopback_and_starts_no_usage_reporter():
 def test_mistakes_are_refused_before_ray_starts(arguments, message, capsys):
     assert main(["sweep", *arguments.split(), "--out", "out"]) == 2
     assert message in capsys.readouterr().err and not Path("out").exists()
+
+
+def test_an_address_where_nothing_listens_is_a_clear_error():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(UsageError, match="Cannot join a Ray cluster"):
+            bellflow.sweep("Pendulum-v1", address=f"127.0.0.1:{unused.getsockname()[1]}", out="out")
 
 
 def test_too_many_runs_are_refused():

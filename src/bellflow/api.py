@@ -252,11 +252,8 @@ def sweep(
     _require_count("episodes", episodes, 1)
     if workers is not None:
         _require_count("workers", workers, 1)
-    envs, vary, folder = (
-        [envs] if isinstance(envs, str) or not isinstance(envs, Sequence) else envs,
-        vary or {},
-        Path(out).expanduser(),
-    )
+    envs = envs if isinstance(envs, list | tuple) else [envs]  # type: ignore[list-item]
+    vary, folder = vary or {}, Path(out).expanduser()
     filed = _from_file(config, envs[0] if len(envs) == 1 else "", "online")
     settings = {name: value for name, value in filed.items() if name not in {"seed", *vary}} | settings
     return run_sweep(plan_trials(envs, seeds, vary, settings, episodes, folder), folder, address, workers, device)

@@ -2,11 +2,13 @@
 
 import logging
 import os
+import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 from bellflow.errors import UsageError, describe, missing_extra
 
@@ -16,6 +18,7 @@ _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 """Despite its name, this is what makes Ray take 127.0.0.1 on Linux too, and not look up the outward address."""
 _USUAL_PRIORITY = {"RAY_worker_niceness": "0"}
 """By default, Ray's workers all but stop beside any other busy program."""
+_KNOCK_SECONDS = 10
 _LOCAL_STORE_BYTES = 100 * 2**20
 """Local runs write straight to their folders, so little passes through Ray."""
 
@@ -66,9 +69,16 @@ def connected(address: str | None, workers: int) -> Iterator[Any]:
                 ray.init("local", **local, **options)
             else:
                 try:
+                    _knock(address)
                     ray.init(address, runtime_env={"env_vars": _ONE_CORE}, **options)
-                except (ConnectionError, RuntimeError, ValueError) as error:
+                except (OSError, RuntimeError, ValueError) as error:
                     raise UsageError(f"Cannot join a Ray cluster at {address}: {describe(error)}") from error
             yield ray
         finally:
             ray.shutdown()
+
+
+def _knock(address: str) -> None:
+    """Ray would try a mistyped address for minutes."""
+    if port := (place := urlsplit(address if "//" in address else f"//{address}")).port:
+        socket.create_connection((place.hostname, port), _KNOCK_SECONDS).close()

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from bellflow.config import Config, Recipe, parse_config, unused_by
+from bellflow.config import PER_ACTION_SETTINGS, Config, Recipe, parse_config, unused_by
 from bellflow.errors import UsageError
 from bellflow.io.labelling import Labeller
 from bellflow.io.run_folder import Run
@@ -19,15 +19,8 @@ from bellflow.types import IMITATION, Method, Transitions, UserFunctions
 
 _INHERITED = (
     *Recipe.model_fields,
-    *(
-        "history",
-        "action_repeat",
-        "max_episode_steps",
-        "action_low",
-        "action_high",
-        "max_action_change",
-        "safe_action",
-    ),
+    *("history", "action_repeat", "max_episode_steps"),
+    *PER_ACTION_SETTINGS,
     *("observation_check", "reward_fn", "termination_fn"),
 )
 _FROM_A_CLONE = {"early_rounds": 1}
