@@ -1,6 +1,7 @@
 """ONNX files, run in onnxruntime through whole episodes beside `act`."""
 
 import json
+import shutil
 from pathlib import Path
 
 import jax
@@ -102,3 +103,8 @@ def test_a_file_that_differs_from_act_is_not_written(slider_agent, monkeypatch):
 def test_only_an_onnx_file_can_be_replaced(slider_agent):
     with pytest.raises(bellflow.UsageError, match=r"end in \.onnx"):
         bellflow.export(slider_agent.folder, out=slider_agent.folder / "transitions.bin")
+
+
+def test_a_copy_without_transitions_exports(slider_agent):
+    shutil.copytree(slider_agent.folder, "copy", ignore=shutil.ignore_patterns("transitions.bin"))
+    assert bellflow.export("copy").error < 1e-5

@@ -151,8 +151,10 @@ def _difference(session: onnxruntime.InferenceSession, agent: Agent, dtype: np.d
         Pilot(interface, agent.state.averaged_policy),
     )
     seen = agent.transitions()["observation"][:, : observations.size]
-    if not len(seen):
-        raise UsageError("The export is checked on the run's transitions.bin, which is missing or empty.")
+    if not len(seen):  # a copy of the run without its transitions still knows their range
+        span = agent.state.statistics.observation
+        line = np.linspace(span.low, span.high, _TEST_ROWS * _TEST_STEPS)[:, : observations.size]
+        seen = observations.flatten(observations.unflatten(line))
     starts = np.linspace(0, len(seen) - 1, _TEST_ROWS).astype(int)
     memory, largest = np.zeros((_TEST_ROWS, _memory_size(interface)), dtype), 0.0
     for step in range(_TEST_STEPS):

@@ -70,7 +70,7 @@ def measure_gap(agent: Agent, transitions: Transitions, metrics: list[Row]) -> I
     if agent.state.rounds > start.rounds:
         latest = own[~by_clone][-_LATEST_ROWS:]
         whole = latest[np.argmax(latest["step"] == 0) :] if len(latest) else latest
-        players["GAIL"] = player(agent.state.averaged_policy, len(own), whole)
+        players["GAIL"] = player(agent.state.averaged_policy, len(own) * agent.config.action_repeat, whole)
 
     gamma, bounds = agent.config.gamma, {}
     for name, statement, divergence in (
