@@ -16,10 +16,12 @@ data = d3rlpy.dataset.MDPDataset(
 )
 mean, std = log["observations"].mean(0), log["observations"].std(0)
 starts = np.stack([episode.observations[0] for episode in data.episodes])
+one_thread = onnxruntime.SessionOptions()
+one_thread.intra_op_num_threads = 1  # else it pins threads to cores that other jobs are timed on
 
 for policy in policies:
     d3rlpy.seed(0)
-    session = onnxruntime.InferenceSession(policy)
+    session = onnxruntime.InferenceSession(policy, one_thread)
 
     def act(observations: np.ndarray, session: onnxruntime.InferenceSession = session) -> np.ndarray:
         return session.run(None, {"observation": observations.astype(np.float32)})[0]
