@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import DEFAULT, patch
 from urllib.parse import urlsplit
 
 from bellflow.errors import UsageError, describe, missing_extra
@@ -66,7 +66,9 @@ def connected(address: str | None, workers: int) -> Iterator[Any]:
         try:
             if address is None:
                 local = {"num_cpus": workers, "include_dashboard": False, "object_store_memory": _LOCAL_STORE_BYTES}
-                ray.init("local", **local, **options)
+                # Nothing is scaled up and no log is relayed, so these two processes would only slow the start.
+                with patch.multiple("ray._private.node.Node", start_monitor=DEFAULT, start_log_monitor=DEFAULT):
+                    ray.init("local", **local, **options)
             else:
                 try:
                     _knock(address)
