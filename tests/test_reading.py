@@ -18,6 +18,7 @@ from minari.dataset.minari_storage import MinariStorage
 import bellflow
 from bellflow import UsageError
 from bellflow.cli import main
+from bellflow.errors import install_command
 from bellflow.logs import dataset, delimited
 
 HEADER = ["episode", "obs_0", "obs_1", "action_0", "reward", "terminated", "note"]
@@ -353,4 +354,7 @@ def test_reading_imports_no_jax_and_a_missing_library_names_its_extra():
     script = "import bellflow, sys; bellflow.inspect('log.csv'); assert 'jax' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
     script = "import sys; sys.modules['polars'] = None; from bellflow.cli import main; main(['inspect', 'log.csv'])"
-    assert "'.[logs]'" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    assert (
+        install_command("logs")
+        in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    )
