@@ -8,7 +8,7 @@ from typing import Any
 from bellflow.deployment.agent import Agent
 from bellflow.deployment.evaluation import UNLIMITED_EPISODE_STEPS, opened_rig
 from bellflow.errors import BellflowError
-from bellflow.io.files import writing
+from bellflow.io.files import make_folder
 from bellflow.io.journal import Journal, require_within_limit
 from bellflow.io.recording import record_episode
 from bellflow.io.run_folder import JOURNAL, RECORDINGS, new_folder
@@ -24,8 +24,7 @@ def record_agent(
 ) -> Dataset:
     """Steps go to a journal in the run's folder as they arrive. It stays there until `out` is safely written."""
     require_writable(out)
-    with writing(out):
-        out.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(out.parent)
     folder, journal = None, None
     try:
         with opened_rig(agent.run, **rig_options) as rig:

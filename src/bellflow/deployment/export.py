@@ -13,7 +13,7 @@ from bellflow.deployment.agent import Agent
 from bellflow.deployment.onnx_graph import Graph, Tensor
 from bellflow.deployment.pilot import Pilot
 from bellflow.errors import BellflowError, UsageError
-from bellflow.io.files import write_atomically, writing
+from bellflow.io.files import make_folder, write_atomically
 from bellflow.io.interface import Interface
 from bellflow.io.observations import Leaf
 from bellflow.learning.policy import Policy
@@ -58,8 +58,7 @@ def export_agent(agent: Agent, out: Path) -> Export:
             f"The exported policy differs from act by {error:.2g} of the range of actions, over the limit of "
             f"{TOLERANCE}, so nothing was written. Use bellflow.load."
         )
-    with writing(out):
-        out.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(out.parent)
     write_atomically(out, content)
     inputs, outputs = (
         {port.name: f"{port.type} {port.shape}" for port in ports}

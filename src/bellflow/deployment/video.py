@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from bellflow.errors import UsageError, missing_extra
-from bellflow.io.files import writing
+from bellflow.io.files import make_folder, writing
 from bellflow.io.rig import Rig
 
 _DEFAULT_FRAME_RATE = 30
@@ -31,8 +31,7 @@ def filming(rig: Rig, path: Path) -> Iterator[Callable[[], None]]:
     if getattr(rig.env, "render_mode", None) != "rgb_array":
         raise UsageError('A video needs an environment whose render_mode is "rgb_array".')
     rate = (getattr(rig.env, "metadata", {}).get("render_fps") or _DEFAULT_FRAME_RATE) / rig.action_repeat
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")  # else it forks, which JAX's threads make unsafe
     # An absolute path is never taken for a URL or an option.
     writer = imageio.get_writer(path.absolute(), format="FFMPEG", fps=rate, macro_block_size=2)

@@ -18,6 +18,11 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
+def make_folder(folder: Path) -> None:
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+
+
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
     """Readers see the old file or the new one, never a part."""
     draft = path.with_name(path.name + ".partial")

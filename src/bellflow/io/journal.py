@@ -66,6 +66,12 @@ def longest_cut(transitions: Transitions) -> int:
     return int((transitions["step"][transitions["truncated"]] + 1).max(initial=0))
 
 
+def episode_indices(transitions: Transitions) -> Array:
+    """Each row's episode, counted from 0 among these rows."""
+    episode = transitions["episode"]
+    return np.diff(episode, prepend=episode[:1]).astype(bool).cumsum()
+
+
 def split_episodes(transitions: Transitions) -> list[Transitions]:
     return np.split(transitions, np.flatnonzero(np.diff(transitions["episode"])) + 1)
 

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 from bellflow.config import Config
 from bellflow.errors import UsageError
 from bellflow.io.interface import Interface
-from bellflow.io.journal import read_journal, record_dtype, require_within_limit
+from bellflow.io.journal import episode_indices, read_journal, record_dtype, require_within_limit
 from bellflow.io.run_folder import CONFIG, JOURNAL, Run
 from bellflow.logs.dataset import Dataset
 from bellflow.logs.episodes import Rows, changes, cut_episodes
@@ -96,5 +96,5 @@ def fingerprints(rows: Transitions, sensed: int) -> Array:
 def share_in(rows: Transitions, others: Transitions, sensed: int) -> Array:
     """For each row, the share of its episode that stands in `others` too."""
     known = np.isin(fingerprints(rows, sensed), fingerprints(others, sensed))
-    episode = changes(rows["episode"]).cumsum() - 1
+    episode = episode_indices(rows)
     return (np.bincount(episode, known) / np.bincount(episode))[episode]

@@ -12,7 +12,7 @@ from typing import Any
 
 from bellflow.errors import UsageError
 from bellflow.io import environments
-from bellflow.io.files import write_atomically, writing
+from bellflow.io.files import make_folder, write_atomically
 from bellflow.io.interface import Interface
 from bellflow.io.run_folder import CONFIG
 from bellflow.io.user_code import GIVEN_IN_PYTHON, find_functions
@@ -103,8 +103,7 @@ def claim_folders(trials: Sequence[Trial]) -> None:
                 f"{trial.folder} holds a run with another {name}, which is never overwritten. Choose another --out."
             )
     for trial, order in zip(trials, orders, strict=True):
-        with writing(trial.folder):
-            trial.folder.mkdir(parents=True, exist_ok=True)
+        make_folder(trial.folder)
         write_atomically(trial.folder / ORDER, json.dumps(order).encode())
 
 

@@ -11,7 +11,7 @@ from time import perf_counter
 from bellflow.deployment.evaluation import opened_rig, run_episodes
 from bellflow.errors import BellflowError, describe
 from bellflow.io.devices import on_device
-from bellflow.io.files import write_atomically, writing
+from bellflow.io.files import make_folder, write_atomically
 from bellflow.io.run_folder import CONFIG, LOCK
 from bellflow.sweeping.plan import RESULT, Trial
 from bellflow.training.online import start_online
@@ -68,8 +68,7 @@ def pack(folder: Path) -> Files:
 
 def unpack(files: Files, folder: Path) -> None:
     """The result comes last, since it marks a run as whole."""
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in sorted(files, key=lambda name: (name == RESULT, name == CONFIG)):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(folder / name, files[name])
+    make_folder(folder)
+    for name in sorted(files, key=lambda name: (name == RESULT, name == CONFIG)):
+        make_folder((folder / name).parent)
+        write_atomically(folder / name, files[name])

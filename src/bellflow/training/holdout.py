@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from bellflow.io.journal import knows_next_state
-from bellflow.logs.episodes import changes
+from bellflow.io.journal import episode_indices, knows_next_state
 from bellflow.logs.stored import fingerprints, share_in
 from bellflow.types import Actor, Array, Transitions, Use
 
@@ -21,7 +20,7 @@ def hold_out(rows: Transitions, *, testing: bool) -> Array:
     block_rows = min(int(np.clip(count // 50, *_BLOCK_ROWS)), max(count // _FEWEST_PIECES, 1))
     blocks = np.arange(count) // block_rows
     if testing:
-        episodes = changes(rows["episode"]).cumsum() - 1
+        episodes = episode_indices(rows)
         lengths = np.bincount(episodes)
         are_enough = len(lengths) >= _FEWEST_PIECES and lengths.max() <= min(count / 3, _MOST_TESTING_ROWS)
         wanted = min(_TESTING_SHARE * count, _MOST_TESTING_ROWS)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bellflow.config import Recipe
-from bellflow.logs.episodes import changes
+from bellflow.io.journal import episode_indices
 from bellflow.types import Transitions
 
 _RANK_POWER, _LEAST_WEIGHT = 5, 0.01
@@ -51,7 +51,7 @@ def favouring_good_episodes(rows: Transitions, rng: np.random.Generator) -> Tran
 
     Poor episodes keep a little weight, since they alone may show what to do in some states.
     """
-    episode = changes(rows["episode"]).cumsum() - 1
+    episode = episode_indices(rows)
     lengths, known = np.bincount(episode), np.bincount(episode, ~np.isnan(rows["reward"]))
     rates = np.bincount(episode, np.nan_to_num(rows["reward"])) / np.maximum(known, 1)
     # An episode that was only cut short is taken to have gone on as it began.
