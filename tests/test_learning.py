@@ -22,7 +22,7 @@ def critic_value(agent, observation):
     """The critics' mean value of action 0, in the task's units."""
     state = agent.run.load_state()
     centre, unit = state.statistics.reward_units(bool(state.statistics.endings[0]))
-    standard = state.statistics.observation.scale().state(np.array([observation]))
+    standard = state.statistics.observation_scale().state(np.array([observation]))
     value = values(state.agent.critics.weights, jnp.asarray(standard), jnp.zeros((1, 1))).mean()
     return float(value) * unit + centre / (1 - agent.config.gamma)
 

@@ -15,7 +15,7 @@ MAX_STEPS = 10_000_000
 MAX_EPISODES = 100_000
 MAX_ROWS_PER_ROUND = 500_000
 PER_ACTION_SETTINGS = "action_low", "action_high", "max_action_change", "safe_action"
-_ACTOR_CRITIC_SETTINGS = "critic_learning_rate", "target_entropy", "early_temperature"
+_ACTOR_CRITIC_SETTINGS = "critic_learning_rate", "target_rate", "target_entropy", "early_temperature"
 
 PerAction = Annotated[tuple[float, ...], BeforeValidator(lambda value: np.ravel(value).tolist())]
 """One number for all action dimensions, or one for each."""
@@ -54,8 +54,14 @@ class Recipe(BaseModel):
     """Learn from this many of the latest transitions (default: all). Every transition stays stored."""
     recency: float = Field(2.0, ge=1, le=10)
     """How strongly the model's batches favour recent data; 1 is uniform."""
-    batch_size: int = Field(128, ge=1, le=8192)
+    batch_size: int = Field(64, ge=1, le=8192)
     """Rows in each update of the model or the policy."""
+    damp_impulses: bool = True
+    """Shrink the observations that rest at one value and only flicker, such as contact forces, if they are many."""
+    overlap_fit: bool = True
+    """From round 20 on, fit the model on a second core while the agent learns from that of the round before."""
+    gradient_limit: float = Field(1.0, ge=0)
+    """Longest gradient in an update of the model or the critics; 0 is no limit."""
     model: Literal["stochastic", "deterministic"] = "stochastic"
     """A Gaussian fitted by likelihood, or a point prediction fitted by l2 error."""
     model_members: int = Field(4, ge=2, le=32)
@@ -64,7 +70,9 @@ class Recipe(BaseModel):
     """Units in each hidden layer of the model."""
     model_depth: int = Field(4, ge=1, le=8)
     """Hidden layers of the model."""
-    model_updates: int = Field(60, ge=1, le=10_000)
+    model_linear_path: bool = True
+    """Of three or more hidden layers, the first is linear, so that the inputs reach the outputs directly."""
+    model_updates: int = Field(100, ge=1, le=10_000)
     """Updates of each member in a round."""
     model_learning_rate: float = Field(4e-3, gt=0)
     """The model's step size at the start of a round; it falls linearly within the round."""
@@ -74,29 +82,37 @@ class Recipe(BaseModel):
     """Fit a linear model first, and let the networks learn what it leaves."""
     model_spectral_norm: float | None = Field(None, gt=0)
     """Cap on the largest singular value of each layer of the model (default: none)."""
+    model_noise: float = Field(1.4, ge=0)
+    """The agent meets this many times the model's own noise, since new steps err more than fitted ones."""
+    range_margin: float = Field(0.1, ge=0)
+    """The agent's model steps stay within the data's range, plus this share of it on each side; 0 is no limit."""
     policy: Literal["squashed", "projected"] = "squashed"
     """A Gaussian squashed by tanh, or one of constant deviation clipped to the bounds, as in the paper."""
     policy_spectral_norm: float | None = Field(None, gt=0)
     """Cap on the largest singular value of each layer of the policy (default: none)."""
     agent_width: int = Field(128, ge=1, le=1024)
     """Units in each of the two hidden layers of the policy and the critics."""
-    agent_updates: int = Field(70, ge=1, le=10_000)
+    agent_updates: int = Field(80, ge=1, le=10_000)
     """Updates of the policy and the critics in a round."""
-    horizon: int = Field(5, ge=1, le=50)
+    horizon: int = Field(8, ge=1, le=50)
     """Model steps that the policy's gradient passes through."""
-    actor_learning_rate: float = Field(7e-4, gt=0)
+    row_gradient_limit: float = Field(2.0, ge=0)
+    """No row's gradient on an action is longer than this many times the batch's mean; 0 is no limit."""
+    actor_learning_rate: float = Field(1.4e-3, gt=0)
     """The policy's step size. With n actions, more than 3, the default is 3/n of this."""
-    critic_learning_rate: float = Field(1e-3, gt=0)
+    critic_learning_rate: float = Field(3e-3, gt=0)
     """The critics' step size."""
+    target_rate: float = Field(0.01, gt=0, le=1)
+    """How far the critics that give the targets move towards the learning ones in each update."""
     target_entropy: float = Field(-0.5, lt=math.log(2))
     """Entropy that exploration keeps, in nats for each action dimension scaled to [-1, 1]."""
     early_temperature: float = Field(0.14, gt=0)
     """Early on, the least weight of entropy beside rewards of size 1. Past three actions, they share it."""
-    early_rounds: int = Field(240, ge=1)
+    early_rounds: int = Field(120, ge=1)
     """The round by which that floor has halved; it fades quickly after."""
     noise_correlation: float = Field(0.6, ge=0, lt=1)
     """Correlation of the exploration noise between real steps. Its default shrinks like actor_learning_rate's."""
-    kl_radius: float = Field(0.1, gt=0)
+    kl_radius: float = Field(0.15, gt=0)
     """Radius of the ball round the data policy: the mean KL, in nats, that one round may move the policy."""
     kl_growth: float = Field(8.0, ge=1)
     """The radius grows in proportion to the data, from the end of warm-up, to at most this many times itself."""
@@ -149,6 +165,8 @@ class Config(Recipe):
     """Whether the environment may be paused, replayed and copied (default: only known simulators)."""
     max_episode_steps: int | None = Field(None, ge=1)
     """Cut episodes at this length, and reset (default: the environment's own limit)."""
+    stuck_steps: int | None = Field(None, ge=0, le=10_000)
+    """Cut an episode that has earned needlessly little for this long (default: 50; on hardware 0, never)."""
     stray_steps: int | None = Field(None, ge=0, le=10_000)
     """GAIL: cut an episode this long after it left the demonstrated range (default: 30; on hardware 0, never)."""
     eval_every: int | None = Field(None, ge=1)
@@ -178,10 +196,16 @@ class Config(Recipe):
     def _nothing_is_unused(self) -> Self:
         for condition, holds, names in (
             ("eval_every is set", self.eval_every is not None, ["eval_episodes"]),
+            (
+                "the rewards are the environment's own",
+                self.reward_fn is None or not self.stuck_steps,
+                ["stuck_steps"],
+            ),
             ("the objective is actor-critic", self.objective == "actor-critic", _ACTOR_CRITIC_SETTINGS),
         ):
             for name in names:
-                if not holds and getattr(self, name) != Config.model_fields[name].default:
+                default = Config.model_fields[name].default
+                if not holds and getattr(self, name) not in (default, CAUTIOUS.get(name, default)):
                     raise ValueError(f"{name} has no effect unless {condition}")
         return self
 
@@ -190,8 +214,38 @@ class Config(Recipe):
         return Recipe(**self.model_dump(include=set(Recipe.model_fields)))
 
 
+CAUTIOUS: dict[str, Any] = {
+    "batch_size": 128,
+    "overlap_fit": False,
+    "gradient_limit": 0.0,
+    "model_linear_path": False,
+    "model_updates": 60,
+    "model_noise": 1.0,
+    "range_margin": 0.0,
+    "agent_updates": 70,
+    "horizon": 5,
+    "row_gradient_limit": 0.0,
+    "actor_learning_rate": 7e-4,
+    "critic_learning_rate": 1e-3,
+    "target_rate": 0.02,
+    "kl_radius": 0.1,
+}
+"""Smaller steps in a plainer model, for a policy that starts as a clone and has more to lose than to find."""
+_FROM_A_CLONE = CAUTIOUS | {"early_rounds": 1}
+_FROM_LOGS = _FROM_A_CLONE | {"model_trend": True}
+METHOD_DEFAULTS = {
+    "online": {},
+    "offline": _FROM_LOGS,
+    "fit": _FROM_LOGS,
+    "bc": _FROM_A_CLONE,
+    "gail": _FROM_A_CLONE,
+}
+"""A log is fitted once, so the trend costs nothing. A clone needs no push to explore."""
+
 _PAPER_ROUND_STEPS = 1_000
-_PAPER: dict[str, Any] = {
+_PAPER: dict[str, Any] = CAUTIOUS | {
+    "damp_impulses": False,
+    "stuck_steps": 0,
     "gamma": 0.9,
     "beta": 0.85,
     "late_step_weight": 0.0,
@@ -242,13 +296,14 @@ def unused_by(method: Method) -> tuple[str, ...]:
     """The settings that mean nothing to a kind of run."""
     of_logs = "rounds", "pessimism", "clone_radius"
     of_gail = "demonstration_share", "demonstration_pull", "discriminator_penalty", "stray_steps"
-    of_steps, of_environments = ("steps", "warmup_steps", "eval_every", "controller"), ("env_kwargs", "simulator")
-    of_clones = "batch_size", "policy", "policy_spectral_norm", "agent_width", "agent_updates"
+    of_steps = "steps", "warmup_steps", "eval_every", "controller", "stuck_steps", "overlap_fit"
+    of_environments, of_rewards = ("env_kwargs", "simulator"), ("reward_fn", "stuck_steps", "early_homing")
+    of_clones = "batch_size", "damp_impulses", "policy", "policy_spectral_norm", "agent_width", "agent_updates"
     return {
         "online": (*of_logs, *of_gail),
         "offline": (*of_steps, *of_environments, *of_gail),
         "fit": (*of_steps, *of_environments, *of_gail, *of_logs),
-        "gail": (*of_logs, "controller", "reward_fn", "early_homing", "beta_tolerance", "beta_errors"),
+        "gail": (*of_logs, *of_rewards, "controller", "beta_tolerance", "beta_errors"),
         "bc": (*of_steps, "stray_steps", "rounds", *RULES, *(set(Recipe.model_fields) - {"gamma", *of_clones})),
     }[method]
 
@@ -261,6 +316,6 @@ def sized_defaults(config: Config, sizes: Sizes, warmup_share: float = 1.0) -> d
     share = min(1, 3 / sizes.action)
     gentler = {"actor_learning_rate", "noise_correlation"} - config.model_fields_set
     return {
-        "warmup_steps": config.warmup_steps or min(max(50 * round(warmup / 50), 100), 5_000),
+        "warmup_steps": config.warmup_steps or min(max(50 * round(warmup / 50), 100), 2_000),
         **{name: share * getattr(config, name) for name in gentler},
     }

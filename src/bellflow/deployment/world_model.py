@@ -32,8 +32,10 @@ class WorldModel:
     def __init__(self, interface: Interface, state: State) -> None:
         self.interface = interface
         self.predictor: Predictor = jax.device_get(state.predictor)
-        self.observation_scale = state.statistics.observation.scale()
-        self.outcome_scale = state.statistics.outcome.scale()
+        self.observation_scale = state.statistics.observation_scale()
+        self.outcome_scale = state.statistics.outcome_scale()
+        self.spread = state.statistics.observation.scale()
+        """Errors are told in these standard deviations. The networks' two scales may be wider."""
         self.has_rewards = state.statistics.has_rewards
 
     def predict(

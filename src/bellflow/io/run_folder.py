@@ -25,7 +25,7 @@ from bellflow.io.settings_file import read_settings, write_settings
 from bellflow.learning.state import State, initial_state
 from bellflow.types import Actor, Method, Transitions
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG, SPACES, JOURNAL = "config.toml", "spaces.json", "transitions.bin"
 CHECKPOINT, METRICS, LOCK = "checkpoint.safetensors", "metrics.jsonl", "lock"
 REPORT, START, VALIDATION = "report.html", "start.safetensors", "validation.json"
@@ -51,9 +51,9 @@ class Run:
         if not (folder / CONFIG).is_file():
             raise UsageError(f"{folder} holds no run: it has no {CONFIG}. Give the folder that train wrote.")
         settings, about = read_settings(folder / CONFIG)
-        if (found := about.get("format_version")) != FORMAT_VERSION:
+        if (found := about.get("format_version")) not in range(1, FORMAT_VERSION + 1):
             raise UsageError(
-                f"{folder} has format version {found}, and this Bellflow reads version {FORMAT_VERSION}. "
+                f"{folder} has format version {found}, and this Bellflow reads up to version {FORMAT_VERSION}. "
                 "If a later Bellflow wrote it, upgrade."
             )
         config = parse_config(settings)

@@ -11,6 +11,19 @@ from bellflow.config import Config
 from bellflow.errors import UsageError
 from bellflow.io.files import write_atomically
 
+_IMPLIED_BY_FORMAT_1 = {
+    "stuck_steps": 0,
+    "damp_impulses": False,
+    "overlap_fit": False,
+    "gradient_limit": 0.0,
+    "model_linear_path": False,
+    "model_noise": 1.0,
+    "range_margin": 0.0,
+    "row_gradient_limit": 0.0,
+    "target_rate": 0.02,
+}
+"""With these, a run of format 1 is one of format 2."""
+
 
 def read_settings(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     """The settings, and the [run] table that describes a run rather than sets it."""
@@ -21,7 +34,7 @@ def read_settings(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     except ValueError as error:
         raise UsageError(f"{path} is not TOML in UTF-8: {error}.") from error
     about = settings.pop("run") if isinstance(settings.get("run"), dict) else {}
-    return settings, about
+    return (_IMPLIED_BY_FORMAT_1 if about.get("format_version") == 1 else {}) | settings, about
 
 
 def write_settings(path: Path, config: Config, run: dict[str, Any]) -> None:

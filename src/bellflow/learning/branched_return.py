@@ -19,7 +19,7 @@ def maximise_branched_return(
     """A round of gradient steps on R_beta, cut off at the recipe's horizon. Also returns its mean."""
 
     def loss(weights: Network, draws: Draws) -> Array:
-        steps = roll_out(weights, dynamics, draws.restarts, draws, normals).steps
+        steps = roll_out(weights, dynamics, draws.restarts, draws, normals, recipe.row_gradient_limit).steps
         value = jnp.zeros(recipe.batch_size)
         for time in reversed(range(recipe.horizon)):
             value = steps.reward[time] + beta * (steps.survival[time] * value + steps.end_value[time])

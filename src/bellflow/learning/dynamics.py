@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from bellflow.learning.history import History
 from bellflow.learning.model import Predictor
 from bellflow.learning.networks import join
-from bellflow.learning.scaling import STATE_LIMIT, Scale
+from bellflow.learning.scaling import Scale
 from bellflow.types import Array
 
 Rule = Callable[[Array, Array, Array], Array]
@@ -59,6 +59,10 @@ class LearnedDynamics:
     outcome_slope: Array
     outcome_offset: Array
     """Turn a standardised outcome into a change of state and the agent's reward."""
+    noise_gain: Array
+    state_bounds: Array
+    reward_bounds: Array
+    """[2, ...]: the lowest and highest values that the model may give."""
     observation_scale: Scale
     action_scale: Scale
     reward_scale: Scale
@@ -78,9 +82,9 @@ class LearnedDynamics:
         mean, std = self.predictor.outcome(join(state, command), pick)
         outcome = mean * self.outcome_slope + self.outcome_offset
         # Without the stop, the policy could gain by steering towards or away from the model's own doubt.
-        scatter = jax.lax.stop_gradient(std * self.outcome_slope)[:, :-1] * noise
-        next_state = self._moved(state, command, outcome[:, :-1] + scatter).clip(-STATE_LIMIT, STATE_LIMIT)
-        reward = outcome[:, -1]
+        scatter = jax.lax.stop_gradient(std * self.outcome_slope * self.noise_gain)[:, :-1] * noise
+        next_state = self._moved(state, command, outcome[:, :-1] + scatter).clip(*self.state_bounds)
+        reward = outcome[:, -1].clip(*self.reward_bounds)
         terminates, trips = self.predictor.ending_chances(next_state).T
 
         restore = self.observation_scale.restore

@@ -29,7 +29,6 @@ PARTICLE_BATCHES = 10
 _VALUE_SCALE = 10.0
 _FIRST_TEMPERATURE = 0.1
 _TEMPERATURE_LEARNING_RATE = 1e-3
-_TARGET_RATE = 0.02
 
 Critics = tuple[Network, ...]
 
@@ -112,7 +111,7 @@ def improve(
         state = particles[slot]
 
         def actor_loss(actor: Network) -> tuple[Array, tuple[Path, Array]]:
-            path = roll_out(actor, dynamics, state, draws, normals, terms.ball)
+            path = roll_out(actor, dynamics, state, draws, normals, recipe.row_gradient_limit, terms.ball)
             objective, target = _soft_returns(path, agent, terms.value_range, recipe.gamma)
             first_cost = jnp.exp(agent.log_temperature.weights) * path.costs[0]
             return (first_cost - objective).mean(), (path, target)
@@ -128,8 +127,8 @@ def improve(
         critic_loss, gradient = jax.value_and_grad(
             lambda critics: ((values(critics, state, path.commands[0]) - target) ** 2).mean()
         )(agent.critics.weights)
-        critics = descend(agent.critics, gradient, recipe.critic_learning_rate)
-        targets = blend(agent.target_critics, critics.weights, _TARGET_RATE)
+        critics = descend(agent.critics, clip_norm(gradient, recipe.gradient_limit), recipe.critic_learning_rate)
+        targets = blend(agent.target_critics, critics.weights, recipe.target_rate)
 
         slack = -path.costs[0].mean() / action_size - allowance
         log_temperature = descend(agent.log_temperature, slack, _TEMPERATURE_LEARNING_RATE)

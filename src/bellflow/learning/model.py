@@ -8,7 +8,7 @@ import numpy as np
 
 from bellflow.config import Recipe
 from bellflow.learning.networks import Layer, Network, forward, gaussian_loss, join, new_network, sigmoid, soft_step
-from bellflow.learning.optimiser import Trainable, compiled, descend, trainable
+from bellflow.learning.optimiser import Trainable, clip_norm, compiled, descend, trainable
 from bellflow.learning.scaling import Statistics, Steps
 from bellflow.learning.spectral import normalise_spectra
 from bellflow.learning.trend import Trend, flat_trend
@@ -85,7 +85,9 @@ class Batches(NamedTuple):
 def new_model(rng: np.random.Generator, sizes: Sizes, recipe: Recipe) -> Model:
     widths = [sizes.observation + sizes.action] + [recipe.model_width] * recipe.model_depth
     heads = [sizes.sensed + 1] * (2 if recipe.model == "stochastic" else 1)
-    members = [trainable(new_network(rng, widths, heads)) for _ in range(recipe.model_members)]
+    networks = [new_network(rng, widths, heads) for _ in range(recipe.model_members)]
+    is_linear_first = recipe.model_linear_path and recipe.model_depth > 2
+    members = [trainable(network.with_linear_first() if is_linear_first else network) for network in networks]
     ending = new_network(rng, [sizes.observation, _ENDING_WIDTH], [2])
     trend = flat_trend(widths[0], heads[0]) if recipe.model_trend else None
     return Model(jax.tree.map(lambda *arrays: np.stack(arrays), *members), trend, trainable(ending))
@@ -107,10 +109,10 @@ def _ending_logits(ending: Network, next_state: Array) -> Array:
 
 
 def to_batches(steps: Steps, statistics: Statistics, batch_size: int) -> Batches:
-    scale = statistics.observation.scale()
+    scale = statistics.observation_scale()
     columns = (
         join(scale.state(steps.observation), steps.action.astype(np.float32)),
-        statistics.outcome.scale().standardise(steps.outcome),
+        statistics.outcome_scale().standardise(steps.outcome),
         scale.state(steps.next_observation),
         steps.endings.astype(np.float32),
     )
@@ -142,7 +144,7 @@ def fit_model(model: Model, batches: Batches, first_rate: Array, recipe: Recipe)
                 network.weights, batches.inputs[batch], batches.outcome[batch], recipe
             )
             rate = first_rate * (1 - step / updates)  # a quiet finish averages out batch noise
-            network = descend(network, gradient, rate, recipe.model_weight_decay)
+            network = descend(network, clip_norm(gradient, recipe.gradient_limit), rate, recipe.model_weight_decay)
             return normalise_spectra(network, recipe.model_spectral_norm), loss
 
         return jax.lax.scan(update, network, jnp.arange(updates))

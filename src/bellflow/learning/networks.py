@@ -26,6 +26,12 @@ class Network(NamedTuple):
 
     hidden: tuple[Layer, ...]
     heads: tuple[Layer, ...]
+    linear: tuple[Layer, ...] = ()
+    """At most one layer, before the hidden ones and with no activation."""
+
+    def with_linear_first(self) -> "Network":
+        """Under residual layers, the inputs then have a linear path to the heads."""
+        return Network(self.hidden[1:], self.heads, self.hidden[:1])
 
 
 def new_network(
@@ -45,7 +51,9 @@ def new_network(
 
 def forward(network: Network, x: Array, *, residual: bool = False, normalise: bool = False) -> list[Array]:
     """Each head's output."""
-    for depth, layer in enumerate(network.hidden):
+    for layer in network.linear:
+        x = layer(x)
+    for depth, layer in enumerate(network.hidden, len(network.linear)):
         y = layer(x)
         if normalise:
             # XLA does this mean several times faster as a product than as a reduction.

@@ -50,6 +50,9 @@ def blend(start: Weights, end: Weights, fraction: float) -> Weights:
 
 
 def clip_norm(gradient: Weights, limit: float) -> Weights:
+    """A `limit` of 0 is none. Adam remembers one huge gradient for thousands of updates, and stalls in them."""
+    if not limit:
+        return gradient
     norm = jnp.sqrt(sum((leaf * leaf).sum() for leaf in jax.tree.leaves(gradient)))
     return jax.tree.map(lambda leaf: leaf * jnp.minimum(1, limit / norm), gradient)
 

@@ -1,5 +1,6 @@
 """Differentiable rollouts of an actor in any dynamics, and the randomness that drives them."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -70,10 +71,33 @@ def draw(rng: np.random.Generator, restarts: Array, row_noise: int, recipe: Reci
     return draws, rng.standard_normal(stretch + spare, np.float32)
 
 
+@partial(jax.custom_vjp, nondiff_argnums=(1,))
+def with_even_gradients(rows: Array, limit: float) -> Array:
+    """The identity, but no row's gradient is longer than `limit` times the mean length.
+
+    A few rows at the edge of an ending would otherwise decide each update.
+    """
+    return rows
+
+
+def _shorten(limit: float, _: None, gradient: Array) -> tuple[Array]:
+    lengths = jnp.sqrt((gradient * gradient).sum(-1, keepdims=True) + 1e-20)
+    return (gradient * jnp.minimum(1, limit * lengths.mean() / lengths),)
+
+
+with_even_gradients.defvjp(lambda rows, _: (rows, None), _shorten)
+
+
 def roll_out(
-    actor: Network, dynamics: Dynamics, state: Array, draws: Draws, normals: Array, ball: Ball | None = None
+    actor: Network,
+    dynamics: Dynamics,
+    state: Array,
+    draws: Draws,
+    normals: Array,
+    gradient_limit: float,
+    ball: Ball | None = None,
 ) -> Path:
-    """One step from `state` for each pick in one update's `draws`."""
+    """One step from `state` for each pick in one update's `draws`. A `gradient_limit` of 0 is none."""
     steps, rows, action_size = len(draws.picks), len(state), len(actor.heads[0].bias)
     for_actions, for_model = (steps + 1) * rows * action_size, steps * rows * dynamics.noise_size
     stretch = jax.lax.dynamic_slice_in_dim(normals, draws.noise_start, for_actions + for_model)
@@ -85,7 +109,7 @@ def roll_out(
         command, cost = law.sample(noise)
         if ball is not None:
             cost = ball.excess(law, state)
-        return command, cost
+        return with_even_gradients(command, gradient_limit) if gradient_limit else command, cost
 
     def advance(state: Array, noise: Array) -> tuple[Array, Array]:
         command, cost = choose(state, noise[0])

@@ -10,6 +10,10 @@ STATE_LIMIT = 20.0
 """Standardised states are held within this many standard deviations."""
 
 _ROUNDING = 1e-13
+_IMPULSE_REST = 0.1, 0.3
+_IMPULSE_CHANGE = 0.5, 1.0
+"""A column starts to count as an impulse at the first of each pair, and counts fully from the second: the share of
+steps that leave it exactly as it was, and the variance of its change over its own."""
 
 
 class Scale(NamedTuple):
@@ -28,6 +32,11 @@ class Scale(NamedTuple):
 
     def state(self, raw: Array) -> Array:
         return ((raw - self.mean) * self.gain).clip(-STATE_LIMIT, STATE_LIMIT).astype(np.float32)
+
+    def damped(self, factors: Array) -> "Scale":
+        """The scale in which the leading columns are smaller by `factors`."""
+        factors = np.append(factors, np.ones(len(self.mean) - len(factors)))
+        return Scale(self.mean, self.std * factors, self.gain / factors)
 
 
 class Moments(NamedTuple):
@@ -85,11 +94,14 @@ class Statistics(NamedTuple):
     """Of the episodes' first observations."""
     endings: Array
     """How often each kind of ending has been seen."""
+    unchanged: Array | None
+    """How many steps left each sensed column exactly as it was. Kept only if impulses are damped."""
 
     @classmethod
-    def empty(cls, sizes: Sizes) -> Self:
-        observation = Moments.empty(sizes.observation)
-        return cls(np.int64(0), observation, Moments.empty(sizes.sensed + 1), observation, np.zeros(2))
+    def empty(cls, sizes: Sizes, damps_impulses: bool) -> Self:
+        observation, outcome = Moments.empty(sizes.observation), Moments.empty(sizes.sensed + 1)
+        unchanged = np.zeros(sizes.sensed) if damps_impulses else None
+        return cls(np.int64(0), observation, outcome, observation, np.zeros(2), unchanged)
 
     @property
     def transitions(self) -> int:
@@ -110,7 +122,29 @@ class Statistics(NamedTuple):
             self.outcome.including(steps.outcome),
             self.start.including(steps.observation[steps.is_first]),
             self.endings + steps.endings.sum(0),
+            None if self.unchanged is None else self.unchanged + (steps.outcome[:, :-1] == 0).sum(0),
         )
+
+    def observation_scale(self) -> Scale:
+        """That in which the networks read observations."""
+        return self.observation.scale().damped(self._damping())
+
+    def outcome_scale(self) -> Scale:
+        """That in which the model predicts."""
+        return self.outcome.scale().damped(self._damping())
+
+    def _damping(self) -> Array:
+        """An impulse, such as a contact force, rests at one value and leaves it only for a step or two.
+
+        Gaussian noise is a poor stand-in for it, and many would drown the state. So together they get the variance
+        of one column: a lone one, which may be a cue, stays as it is.
+        """
+        if self.unchanged is None:
+            return np.ones(0)
+        rest = self.unchanged / np.maximum(self.outcome.rows[:-1], 1)
+        change = (self.outcome.scale().std[:-1] * self.observation.scale().gain[: len(rest)]) ** 2
+        is_impulse = np.interp(rest, _IMPULSE_REST, (0, 1)) * np.interp(change, _IMPULSE_CHANGE, (0, 1))
+        return max(is_impulse.sum(), 1) ** (is_impulse / 2)
 
     def reward_units(self, may_terminate: bool) -> tuple[float, float]:
         """The centre and unit in which the agent sees rewards.

@@ -32,8 +32,8 @@ def spectral_norm(matrix: Array) -> float:
 
 def certified_lipschitz(network: Network, input_gain: Array, output_gain: Array, *, residual: bool) -> float:
     """An upper bound for x -> first_head(x * input_gain) * output_gain. A gain of 0 leaves a column out."""
-    first, *later = network.hidden
-    bound = MAX_ACTIVATION_SLOPE * spectral_norm(input_gain[:, None] * first.weight)
+    first, *later = *network.linear, *network.hidden
+    bound = (1 if network.linear else MAX_ACTIVATION_SLOPE) * spectral_norm(input_gain[:, None] * first.weight)
     for layer in later:
         bound *= residual + MAX_ACTIVATION_SLOPE * spectral_norm(layer.weight)
     return bound * spectral_norm(network.heads[0].weight * output_gain)

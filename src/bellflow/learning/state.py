@@ -61,9 +61,9 @@ class State(NamedTuple):
 def initial_state(sizes: Sizes, recipe: Recipe, seed: int, *, discriminates: bool = False) -> State:
     rng = Phase.WEIGHTS.rng(seed)
     state_size = sizes.observation + sizes.memory
-    statistics = Statistics.empty(sizes)
+    statistics = Statistics.empty(sizes, recipe.damp_impulses)
     agent = new_actor_critic(rng, state_size, sizes.action, recipe)
-    policy = Policy(agent.actor.weights, statistics.observation.scale())
+    policy = Policy(agent.actor.weights, statistics.observation_scale())
     return State(
         rounds=np.int64(0),
         statistics=statistics,

@@ -5,10 +5,11 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
+from bellflow.config import Recipe
 from bellflow.io.actions import ActionCodec
 from bellflow.io.labelling import Labeller
 from bellflow.learning.dynamics import Dynamics, LearnedDynamics, RateLimited
-from bellflow.learning.scaling import Scale
+from bellflow.learning.scaling import STATE_LIMIT, Scale
 from bellflow.learning.state import State
 from bellflow.types import Array
 
@@ -22,6 +23,7 @@ def dynamics_for_agent(
     state: State,
     actions: ActionCodec,
     rules: Labeller,
+    recipe: Recipe,
     discount: float,
     amend: Amendment,
     reward_range: tuple[float, float] | None = None,
@@ -31,14 +33,19 @@ def dynamics_for_agent(
     centre, unit = statistics.reward_units(bool(statistics.endings[0] or rules.termination_rule))
     worst, best = (np.array(reward_range or statistics.reward_range) - centre) / unit / (1 - discount)
     worst, best = min(worst, 0), max(best, 0)
-    observation, outcome = statistics.observation.scale(), statistics.outcome.scale()
+    observation, outcome = statistics.observation_scale(), statistics.outcome_scale()
     gain = np.append(observation.gain[: rules.history.sensed], 1 / unit)
+    states, rewards = np.array([statistics.observation.low, statistics.observation.high]), statistics.reward_range
+    state_bounds = _widened(observation.standardise(states), recipe.range_margin).clip(-STATE_LIMIT, STATE_LIMIT)
     learned = LearnedDynamics(
         predictor=state.predictor,
         # Were a failed check worth 0, a task with negative rewards would teach the policy to seek it.
         ending_values=np.array([0, worst]),
         outcome_slope=outcome.std * gain,
         outcome_offset=(outcome.mean - np.append(np.zeros(rules.history.sensed), centre)) * gain,
+        noise_gain=recipe.model_noise,
+        state_bounds=state_bounds,
+        reward_bounds=_widened((np.array(rewards) - centre) / unit, recipe.range_margin),
         observation_scale=observation,
         action_scale=actions.scale,
         reward_scale=Scale(centre, unit, 1 / unit),
@@ -51,6 +58,12 @@ def dynamics_for_agent(
         dynamics = RateLimited(dynamics, actions.max_change * actions.scale.gain)
     value_range = np.array([worst - _VALUE_MARGIN, best + _VALUE_MARGIN])
     return jax.tree.map(_single_precision, (dynamics, value_range))
+
+
+def _widened(bounds: Array, margin: float) -> Array:
+    """Beyond the data a model can promise anything, and its steps can feed on their own errors."""
+    room = margin * (bounds[1] - bounds[0]) if margin else np.inf
+    return np.array([bounds[0] - room, bounds[1] + room])
 
 
 def _single_precision(leaf: Array) -> Array:

@@ -1,7 +1,6 @@
 """Real data from an environment: acting, storing, and knowing when learning may happen."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
@@ -13,12 +12,10 @@ from bellflow.io.rig import Rig, blamed_on
 from bellflow.learning.policy import next_noise
 from bellflow.learning.state import State
 from bellflow.messages import notify
+from bellflow.training.cutting import cut_for
 from bellflow.types import Actor, Array, Observation, Phase, Transitions
 
 _LONG_EPISODE = 2_000
-_STRAY_STEPS = 30
-_STRAY_MARGIN = 0.5
-"""On each side of the demonstrations' range, as a share of it."""
 
 
 class Collector:
@@ -33,8 +30,8 @@ class Collector:
         first_round: int,
         imitates: bool,
     ) -> None:
-        by_default = _STRAY_STEPS * (imitates and not rig.is_hardware)  # hardware is never reset unasked
-        self._stray_steps = by_default if config.stray_steps is None else config.stray_steps
+        sensed = journal.transitions["observation"][: journal.imported, : rig.interface.observations.size]
+        self._should_cut = cut_for(config, sensed if imitates else None)
         self._rig, self._journal, self._config, self._controller = rig, journal, config, controller
         self._observations, self._actions = rig.interface.observations, rig.interface.actions
         self._first_round, self._last_step = first_round, config.steps // config.action_repeat
@@ -82,30 +79,15 @@ class Collector:
         if not self._in_episode:
             self._episode += 1
             self._reset(when)
-        if self._stray_steps:
-            rig.max_episode_steps = rig.episode_step + 1 if self._has_strayed() else self._config.max_episode_steps
+        if self._should_cut:
+            is_last = rig.episode_step and self._should_cut(self._journal.transitions[self._journal.imported :])
+            rig.max_episode_steps = rig.episode_step + 1 if is_last else self._config.max_episode_steps
         self._in_episode = record_step(rig, self._journal, self._episode, self._choose(state, when), when)
         if self._in_episode and rig.is_hardware and rig.episode_step == _LONG_EPISODE and not rig.max_episode_steps:
             notify(
                 f"This episode has lasted {_LONG_EPISODE:,} steps, and on hardware learning waits for its end. "
                 "If the task never ends by itself, set --max-episode-steps, or --simulator if it is one."
             )
-
-    def _has_strayed(self) -> bool:
-        """Whether the episode left the demonstrations' range `stray_steps` ago, and has stayed out since."""
-        steps = self._stray_steps
-        if self._rig.episode_step <= steps:
-            return False
-        low, high = self._demonstrated_range
-        latest = self._journal.transitions["observation"][-steps - 1 :, : self._observations.size]
-        is_out = ((latest < low) | (latest > high)).any(1)
-        return bool(is_out[1:].all() and not is_out[0])
-
-    @cached_property
-    def _demonstrated_range(self) -> tuple[Array, Array]:
-        shown = self._journal.transitions["observation"][: self._journal.imported, : self._observations.size]
-        margin = _STRAY_MARGIN * np.ptp(shown, axis=0)
-        return shown.min(0) - margin, shown.max(0) + margin
 
     def _reset(self, when: str) -> None:
         self._rig.reset(int(Phase.RESET.rng(self._config.seed, self._episode).integers(2**31)), when)

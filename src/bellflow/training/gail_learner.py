@@ -82,7 +82,7 @@ class GailLearner(Learner):
         return demonstrations[(self.label(demonstrations).endings[:, 0] > 0) | (is_last & is_early & ~is_cut)]
 
     def _pairs(self, state: State, rows: Transitions) -> Array:
-        return pairs_of(rows, state.statistics.observation.scale(), self._actions.scale)
+        return pairs_of(rows, state.statistics.observation_scale(), self._actions.scale)
 
     def _imagined_pairs(self, state: State, rng: np.random.Generator, count: int) -> Array:
         particles = state.particles.reshape(-1, state.particles.shape[-1])

@@ -65,7 +65,7 @@ def _with_angles(state: State, rows: Transitions, label: Labeller, drift_of: Cal
         return float(np.log(trend.scatter).sum()) if trend else np.inf
 
     seen = state.statistics.observation
-    spans, deviations = (seen.high - seen.low)[: label.history.sensed], seen.scale().std
+    spans, deviations = (seen.high - seen.low)[: label.history.sensed], state.statistics.observation_scale().std
     options = [(column, unit) for unit in (1, np.pi / 180) for column in np.flatnonzero(spans * unit > 2 * np.pi)]
     best = fitted(None, rows)
     for slot in range(MOST_ANGLES if 0 < len(options) <= _MOST_ANGLE_OPTIONS else 0):

@@ -7,13 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from bellflow.config import PER_ACTION_SETTINGS, Config, Recipe, parse_config, unused_by
+from bellflow.config import METHOD_DEFAULTS, PER_ACTION_SETTINGS, Config, Recipe, parse_config, unused_by
 from bellflow.errors import UsageError
 from bellflow.io.labelling import Labeller
 from bellflow.io.run_folder import Run
 from bellflow.io.tensorboard_log import writer_class
 from bellflow.io.user_code import name_of
-from bellflow.learning.scaling import Statistics
 from bellflow.learning.state import State
 from bellflow.types import IMITATION, Method, Transitions, UserFunctions
 
@@ -23,10 +22,6 @@ _INHERITED = (
     *PER_ACTION_SETTINGS,
     *("observation_check", "reward_fn", "termination_fn"),
 )
-_FROM_A_CLONE = {"early_rounds": 1}
-_FROM_LOGS = _FROM_A_CLONE | {"model_trend": True}
-_DEFAULTS = {"online": {}, "offline": _FROM_LOGS, "fit": _FROM_LOGS, "bc": _FROM_A_CLONE, "gail": _FROM_A_CLONE}
-"""A log is fitted once, so the trend costs nothing. A policy that starts as a clone needs no push to explore."""
 
 
 def configure(settings: Mapping[str, Any], method: Method, init: Path | None) -> tuple[Config, Run | None]:
@@ -44,6 +39,7 @@ def configure(settings: Mapping[str, Any], method: Method, init: Path | None) ->
     for name in unused_by(method):
         if name in settings and getattr(given, name) not in (
             Config.model_fields[name].get_default(call_default_factory=True),
+            METHOD_DEFAULTS[method].get(name),
             None,
         ):
             cure = " Logs are learned for --rounds." if name == "steps" and method == "offline" else ""
@@ -51,7 +47,7 @@ def configure(settings: Mapping[str, Any], method: Method, init: Path | None) ->
     if given.tensorboard:
         writer_class()
     if init is None:
-        defaults = _DEFAULTS[method] if given.preset is None else {}
+        defaults = METHOD_DEFAULTS[method] if given.preset is None else {}
         return parse_config({**defaults, **settings, **names}), None
     earlier = Run.open(init)
     if settings.get("action_repeat") is not None and given.action_repeat != earlier.config.action_repeat:
@@ -66,7 +62,7 @@ def inherited_state(earlier: Run, run: Run, label: Labeller, rows: Transitions) 
     state = earlier.load_state()
     fresh = run.fresh_state()
     model = state.model if state.has_model else fresh.model
-    state = state._replace(model=model, particles=fresh.particles, discriminator=None)
+    state = state._replace(statistics=fresh.statistics, model=model, particles=fresh.particles, discriminator=None)
     if jax.tree.map(np.shape, state) != jax.tree.map(np.shape, fresh):
         raise UsageError(
             f"The networks of {earlier.folder} do not fit these settings. Under --init, leave the kinds and "
@@ -80,11 +76,11 @@ def inherited_state(earlier: Run, run: Run, label: Labeller, rows: Transitions) 
             raise UsageError(
                 f"{name} cannot change under --init: the policy has learned to act within {known.tolist()}."
             )
-    statistics = Statistics.empty(run.interface.sizes).including(label(rows))
+    statistics = fresh.statistics.including(label(rows))
     if not state.rounds:
         return state._replace(statistics=statistics)
     # The policy that the user got is the one to go on from, and it must act the same in the new scale.
-    policy = state.averaged_policy.rescaled(statistics.observation.scale())
+    policy = state.averaged_policy.rescaled(statistics.observation_scale())
     agent = state.agent._replace(actor=state.agent.actor._replace(weights=policy.actor))
     state = state._replace(
         statistics=statistics, agent=agent, policy=policy, averaged_policy=policy, data_policy=policy

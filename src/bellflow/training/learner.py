@@ -4,6 +4,7 @@ Batches are drawn on the host. Compiled code thus never sees the data grow, and 
 whatever is stored. What `fit` learns stays on the device, and the state comes back once, after `_optimise`.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import jax
@@ -33,6 +34,9 @@ from bellflow.types import Actor, Array, Phase, Transitions, UserFunctions
 
 FIRST_PASSES = 10
 """The first fit, cloning, and critics that must catch up with a policy take this many rounds' worth of updates."""
+_SETTLING_ROUNDS = 20
+"""Until then, each round's data changes the model too much for the agent to do without it."""
+_HOMING_ROUNDS = 60
 _BALL_STATES = 512
 _MIXTURE_STATES = 10_000
 
@@ -67,7 +71,7 @@ class Learner:
             latest = round_errors(model, state, self.label.relabelled(new), self._recipe)
             branch_errors = np.vstack([branch_errors[1:], latest])
 
-        old_scale, scale = state.statistics.observation.scale(), statistics.observation.scale()
+        old_scale, scale = state.statistics.observation_scale(), statistics.observation_scale()
         observed, memory = np.split(state.particles, [len(scale.mean)], axis=-1)
         state = state._replace(
             statistics=statistics,
@@ -99,8 +103,7 @@ class Learner:
         if self._is_first(state):
             state = self._prepare_agent(state, window)
         state, measurements = self._optimise(state, window, rng, self._actor_rate)
-        require_finite(state, "model", state.model.predictor(0))
-        require_finite(state, "discriminator", state.discriminator)
+        _require_finite_fit(state)
         require_finite(state, "policy", (measurements, state.agent.actor.weights, state.agent.critics.weights))
         policy, kl = self._project(state, window, rng)
         # Early policies improve fast, so the average starts short.
@@ -112,6 +115,24 @@ class Learner:
             averaged_policy=blend(state.averaged_policy, policy, weight),
         )
         return state, measurements | {"kl": kl}
+
+    def overlaps(self, state: State) -> bool:
+        return self._recipe.overlap_fit and bool(state.rounds >= self._first_round + _SETTLING_ROUNDS)
+
+    def fit_while_improving(self, state: State, window: Window) -> tuple[State, Row]:
+        """Both start from `state`, so the result does not depend on which ends first."""
+        device = jax.config.jax_default_device  # type: ignore[attr-defined]
+
+        def fit_on_device() -> tuple[State, Row]:
+            with jax.default_device(device):  # each thread has its own
+                return jax.device_get(self.fit(state, window))
+
+        with ThreadPoolExecutor(1) as pool:
+            fitting = pool.submit(fit_on_device)
+            improved, gain = self.improve(state, window)
+            fitted, fit = fitting.result()
+        _require_finite_fit(fitted)
+        return improved._replace(model=fitted.model, discriminator=fitted.discriminator), fit | gain
 
     def _is_first(self, state: State) -> bool:
         return bool(state.rounds == self._first_round)
@@ -134,21 +155,23 @@ class Learner:
         weight = self._recipe.early_homing * max(0, 1 - 3 / self._actions.size)
         if not weight:
             return dynamics
-        fading = self._earliness(state, self._recipe.early_rounds / 4) * (not state.statistics.endings.any())
+        rounds = min(self._recipe.early_rounds / 2, _HOMING_ROUNDS)
+        fading = self._earliness(state, rounds) * (not state.statistics.endings.any())
         return Homing(dynamics, dynamics.observation_scale.state(state.statistics.start.mean), weight * fading)
 
     def _optimise(self, state: State, window: Window, rng: np.random.Generator, rate: float) -> tuple[State, Row]:
         recipe = self._recipe
         beta = pooled_beta(state.branch_errors, recipe) if recipe.beta == "auto" else recipe.beta
         discount = recipe.gamma if recipe.objective == "actor-critic" else beta
+        amend = partial(self._amend, state, window)
         dynamics, value_range = dynamics_for_agent(
-            state, self._actions, self.label, discount, partial(self._amend, state, window), self._reward_range
+            state, self._actions, self.label, recipe, discount, amend, self._reward_range
         )
         starts = self._states(state, window.sample(rng, recipe.agent_updates * recipe.batch_size))
         draws, normals = draw(rng, starts, self._actions.size + dynamics.noise_size, recipe)
         if (shown := window.demonstrations) is not None:
             rows = shown.take(rng.integers(len(shown), size=draws.uniform.size))
-            pairs = cloning_data(rows, self._actions, state.statistics.observation.scale())
+            pairs = cloning_data(rows, self._actions, state.statistics.observation_scale())
             draws = draws._replace(demonstrated=jax.tree.map(lambda a: a.reshape(*draws.uniform.shape, -1), pairs))
         if recipe.objective == "branched-return":
             actor, value = maximise_branched_return(
@@ -179,12 +202,12 @@ class Learner:
             acted = (probes["actor"] == Actor.POLICY)[:, None]
             stored = probes["policy_mean"], probes["policy_log_std"]
             centre = Gaussian(*(np.where(acted, own, latest) for own, latest in zip(stored, centre, strict=True)))
-        proposal = Policy(state.agent.actor.weights, state.statistics.observation.scale())
+        proposal = Policy(state.agent.actor.weights, state.statistics.observation_scale())
         return project(proposal, state.data_policy, centre, *inputs, self._radius(state))
 
     def _prepare_agent(self, state: State, window: Window) -> State:
         """Put the particles on real states. Give a policy that knows something already critics that know it too."""
-        recipe, actor, scale = self._recipe, state.agent.actor, state.statistics.observation.scale()
+        recipe, actor, scale = self._recipe, state.agent.actor, state.statistics.observation_scale()
         if self._first_round:  # the first new data may move the scale far, and the policy must act as before
             policy = state.policy.rescaled(scale)
             state = state._replace(policy=policy, averaged_policy=policy, data_policy=policy)
@@ -210,7 +233,12 @@ class Learner:
 
     def _states(self, state: State, rows: Transitions) -> Array:
         memory = self._actions.memory(rows["previous_action"])
-        return agent_state(state.statistics.observation.scale(), rows["observation"], memory)
+        return agent_state(state.statistics.observation_scale(), rows["observation"], memory)
+
+
+def _require_finite_fit(state: State) -> None:
+    require_finite(state, "model", state.model.predictor(0))
+    require_finite(state, "discriminator", state.discriminator)
 
 
 def require_finite(state: State, part: str, arrays: object) -> None:

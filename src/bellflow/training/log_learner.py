@@ -63,7 +63,7 @@ class LogLearner(Learner):
         return Doubting(dynamics, state.predictor, *self._familiar, worst_value, self._recipe.pessimism)
 
     def _clone(self, state: State, rows: Transitions) -> tuple[State, Row]:
-        scale, rng = state.statistics.observation.scale(), Phase.CLONE.rng(self._seed, int(state.rounds))
+        scale, rng = state.statistics.observation_scale(), Phase.CLONE.rng(self._seed, int(state.rounds))
         if self._improves:
             rows = favouring_good_episodes(self.label.relabelled(rows), rng)
         actor, loss = clone_until_best(

@@ -31,9 +31,13 @@ def algorithm_1(state: State, source: Source, learner: Learner, observer: Observ
         while (data := source.data_for(int(state.rounds))) is not None:
             state, surprise = learner.absorb(state, data)
             window = learner.truncate(state, data)  # line 3
-            state, fit = learner.fit(state, window)  # line 4
-            state, gain = learner.improve(state, window)  # line 5
-            observer.round_done(state, surprise | fit | gain)
+            if learner.overlaps(state):
+                state, learned = learner.fit_while_improving(state, window)  # lines 4 and 5
+            else:
+                state, fit = learner.fit(state, window)  # line 4
+                state, gain = learner.improve(state, window)  # line 5
+                learned = fit | gain
+            observer.round_done(state, surprise | learned)
         observer.paused(state)
         if not source.collect(state):  # line 2
             return state

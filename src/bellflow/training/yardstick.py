@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bellflow.config import Config, parse_config
+from bellflow.config import METHOD_DEFAULTS, Config, parse_config
 from bellflow.deployment.world_model import WorldModel
 from bellflow.errors import UsageError
 from bellflow.io.interface import Interface
@@ -26,7 +26,7 @@ from bellflow.types import Phase, UserFunctions
 def fit_yardstick(log: Dataset, like: Interface, settings: dict[str, Any], functions: UserFunctions) -> Yardstick:
     """`like` gives the spaces and the order of columns. `settings` may hold a seed, a history and a time limit."""
     require_enough(log.transitions)
-    config: Config = parse_config({"model_trend": True, **settings})
+    config: Config = parse_config(METHOD_DEFAULTS["fit"] | settings)
     log = log.in_order_of(like.columns, (like.observations.size, like.actions.size), "the run")
     reach = np.vstack([log.actions.min(0), log.actions.max(0), like.actions.command_range])
     interface = Interface.of(

@@ -23,7 +23,7 @@ _TRAJECTORY_STEPS = 200
 
 
 def rollout_errors(model: WorldModel, branches: Branches) -> RolloutErrors:
-    scale = Scale(*(column[: model.interface.history.sensed] for column in model.observation_scale))
+    scale = Scale(*(column[: model.interface.history.sensed] for column in model.spread))
     # An observation that never moved in training is measured against its own size.
     unit = np.where(scale.std > 0, scale.std, np.maximum(np.abs(scale.mean), 1))
     lengths = np.isfinite(branches.ending_differs).any(0).sum()

@@ -105,7 +105,7 @@ def _js(agent: Agent, shown: Transitions, own: Transitions) -> float:
     """Between discounted occupancies. A new discriminator learns from half the rows and is tested on the rest."""
     recipe, rng = agent.config.recipe, Phase.AUDIT.rng(agent.config.seed)
     count, actions = UPDATES * recipe.batch_size, agent.run.interface.actions
-    scale = agent.state.statistics.observation.scale()
+    scale = agent.state.statistics.observation_scale()
 
     def occupancy(rows: Transitions) -> tuple[Array, Array]:
         """Pairs to learn from and to test on; and the absorbing state's mass, which needs no discriminator."""

@@ -43,7 +43,7 @@ class Constants(NamedTuple):
 
 
 def standardised_norm(model: WorldModel) -> Norm:
-    spreads = model.observation_scale.std, model.interface.actions.scale.std
+    spreads = model.spread.std, model.interface.actions.scale.std
     return Norm(*(np.where(spread > 0, spread, 1.0) for spread in spreads))
 
 

@@ -49,7 +49,7 @@ def validate(model: WorldModel, linear: WorldModel, rows: Transitions) -> Valida
     overall = {name: _overall(model, found) for name, found in errors.items()}
     steps = min(HEADLINE_STEPS, len(overall["model"]))
     # The stretch that moves most says more than one in which the system stands still.
-    motion = np.abs(stretches["next_observation"] - stretches["observation"]) @ model.observation_scale.gain
+    motion = np.abs(stretches["next_observation"] - stretches["observation"]) @ model.spread.gain
     liveliest = stretches[stretches["episode"] == np.bincount(stretches["episode"], motion).argmax()]
     names = model.interface.observations.names
     return Validation(
@@ -90,7 +90,7 @@ def _misses(model: WorldModel, stretches: Transitions, starts: Array, steps: int
 
 
 def _overall(model: WorldModel, errors: Array) -> Array:
-    gain = model.observation_scale.gain[: errors.shape[-1]]
+    gain = model.spread.gain[: errors.shape[-1]]
     return np.sqrt(((errors * gain) ** 2).sum(-1) / max(np.count_nonzero(gain), 1))
 
 
