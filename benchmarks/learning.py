@@ -1,33 +1,55 @@
-"""Return against real steps, with the default settings and with the other way of choosing beta."""
+"""Return against real steps: at each task's goal, long after it, and with the other way of choosing beta."""
 
-import json
-import sys
+import shutil
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from jobs import SEEDS, Job, run_all, save, training_job
+from jobs import Job, bellflow_job, run_all, save, training_job
 
-# task: real steps, steps between evaluations, episodes in each, target return
+
+class Task(NamedTuple):
+    steps: int
+    goal: float | None
+    eval_every: int
+    episodes: int = 10
+    action_repeat: int = 1
+    seeds: int = 5
+
+
 TASKS = {
-    "Hopper-v5": (20_000, 2_500, 5, 2_900),
-    "HalfCheetah-v5": (20_000, 1_250, 5, 6_000),
-    "Walker2d-v5": (20_000, 2_500, 5, 2_000),
-    "Pendulum-v1": (1_500, 250, 50, -200),
-    "InvertedPendulum-v5": (1_500, 250, 10, 950),
+    "Hopper-v5": Task(15_000, 3_000, 2_500),
+    "HalfCheetah-v5": Task(15_000, 8_000, 2_500),
+    "Walker2d-v5": Task(15_000, 3_000, 2_500),
+    "Ant-v5": Task(15_000, 4_000, 5_000),
+    "Humanoid-v5": Task(25_000, 5_000, 5_000),
+    "dm_control/cheetah-run-v0": Task(50_000, 820, 12_500, episodes=5, action_repeat=2, seeds=3),
+    "dm_control/walker-walk-v0": Task(50_000, 950, 12_500, episodes=5, action_repeat=2, seeds=3),
+    "dm_control/finger-spin-v0": Task(50_000, 950, 12_500, episodes=5, action_repeat=2, seeds=3),
+    "Pendulum-v1": Task(1_500, -200, 250, episodes=50),
+    "InvertedPendulum-v5": Task(1_500, 950, 250),
+    # No setting was tuned on these.
+    "InvertedDoublePendulum-v5": Task(4_000, None, 1_000, seeds=2),
+    "Reacher-v5": Task(4_000, None, 1_000, episodes=50, seeds=2),
 }
 LOCOMOTION = list(TASKS)[:3]
+LONG_STEPS, STEADY_SHARE = 30_000, 0.7
 CURVES = Path(__file__).parents[1] / "docs" / "curves.png"
 
 
-def job(work: Path, task: str, seed: int, *flags: str) -> Job:
-    steps, every, episodes, _ = TASKS[task]
-    folder = work / "-".join([task, str(seed), *flags[1::2]])
-    if task in LOCOMOTION and not seed and not flags:  # its stages make the logs for learning offline
-        settings = json.dumps({"steps": steps, "eval_every": every, "eval_episodes": episodes})
-        return Job(folder, (sys.executable, Path(__file__).with_name("teach.py"), task, folder, settings))
-    return training_job(folder, task, steps, seed, "--eval-every", every, "--eval-episodes", episodes, *flags)
+def job(work: Path, name: str, seed: int, *flags: str) -> Job:
+    task, folder = TASKS[name], work / "-".join([name.rpartition("/")[2], str(seed), *flags[1::2]])
+    evaluation = "--eval-every", task.eval_every, "--eval-episodes", task.episodes
+    return training_job(folder, name, task.steps, seed, "--action-repeat", task.action_repeat, *evaluation, *flags)
+
+
+def jobs_of(work: Path, names: list[str], most_seeds: dict[str, int], *flags: str) -> dict[str, list[Job]]:
+    seeds = {name: range(most_seeds.get(name, TASKS[name].seeds)) for name in names}
+    jobs = {name: [job(work, name, seed, *flags) for seed in seeds[name]] for name in names if seeds[name]}
+    run_all([one for group in jobs.values() for one in group])
+    return jobs
 
 
 def describe(jobs: list[Job]) -> dict:
@@ -37,30 +59,48 @@ def describe(jobs: list[Job]) -> dict:
         "mean": round(float(np.mean([row["return"] for row in finals])), 1),
         "seconds": [round(row["seconds"]) for row in finals],
         "peak_megabytes": round(max(job.usage["peak_megabytes"] for job in jobs)),
-        "beta": [
-            round(float(np.mean([row["beta"] for row in job.rows("metrics.jsonl") if "beta" in row])), 2)
-            for job in jobs
-        ],
+        "curves": [" ".join(f"{row['return']:.0f}" for row in job.curve()) for job in jobs],
     }
 
 
-def learning(work: Path) -> None:
-    jobs = {task: [job(work, task, seed) for seed in SEEDS] for task in TASKS}
-    run_all([one for group in jobs.values() for one in group])
-    save("learning", {task: describe(group) for task, group in jobs.items()})
+def learning(work: Path, most_seeds: dict[str, int]) -> None:
+    jobs = jobs_of(work, list(TASKS), most_seeds)
+    save("learning", {name: describe(group) for name, group in jobs.items()})
 
-    figure = Figure(figsize=(11, 6), layout="constrained")
-    for index, (task, group) in enumerate(jobs.items()):
-        axes = figure.add_subplot(2, 3, index + 1, title=task, xlabel="real steps", ylabel="return")
-        for seed, one in zip(SEEDS, group, strict=True):
-            axes.plot(*np.array([(row["steps"], row["return"]) for row in one.curve()]).T, label=f"seed {seed}")
-        axes.axhline(TASKS[task][-1], color="grey", linestyle=":", label="target for the mean")
+    figure = Figure(figsize=(13, 8), layout="constrained")
+    for index, (name, group) in enumerate(jobs.items()):
+        axes = figure.add_subplot(3, 4, index + 1, title=name, xlabel="real steps", ylabel="return")
+        for one in group:
+            axes.plot(*np.array([(row["steps"], row["return"]) for row in one.curve()]).T)
+        if TASKS[name].goal is not None:
+            axes.axhline(TASKS[name].goal, color="grey", linestyle=":")
         axes.locator_params("x", nbins=4)
-    figure.legend(*axes.get_legend_handles_labels(), loc=(0.76, 0.2), frameon=False)
-    figure.savefig(CURVES, dpi=80)
+    figure.savefig(CURVES, dpi=75)
 
 
-def beta(work: Path) -> None:
-    jobs = {task: [job(work, task, seed, "--beta", "auto") for seed in SEEDS] for task in LOCOMOTION}
-    run_all([one for group in jobs.values() for one in group])
-    save("automatic_beta", {task: describe(group) for task, group in jobs.items()})
+def longer_job(short: Job) -> Job:
+    """A copy of the finished run, resumed: that equals an unbroken run."""
+    folder = short.folder.with_name(f"{short.folder.name}-longer")
+    if not folder.exists():
+        shutil.copytree(short.folder, folder, ignore=shutil.ignore_patterns("usage.json"))
+    return bellflow_job(folder, "resume", folder, "--steps", LONG_STEPS)
+
+
+def steadiness(work: Path, most_seeds: dict[str, int]) -> None:
+    results = {}
+    for name, group in jobs_of(work, LOCOMOTION, most_seeds).items():
+        longer, goal = [longer_job(short) for short in group], TASKS[name].goal
+        run_all(longer)
+        curves = np.array([[row["return"] for row in job.curve()] for job in longer])
+        has_reached = np.logical_or.accumulate(curves >= goal, axis=1)
+        results[name] = describe(longer) | {
+            "worst_over_median": round(curves[:, -1].min() / np.median(curves[:, -1]), 2),
+            "runs_that_reached_the_goal": int(has_reached[:, -1].sum()),
+            "runs_that_then_fell": int((has_reached & (curves < STEADY_SHARE * goal)).any(1).sum()),
+        }
+    save("steadiness", results)
+
+
+def beta(work: Path, most_seeds: dict[str, int]) -> None:
+    jobs = jobs_of(work, LOCOMOTION, most_seeds, "--beta", "auto")
+    save("automatic_beta", {name: describe(group) for name, group in jobs.items()})

@@ -1,13 +1,16 @@
 """Whole runs on tasks whose right answers are known."""
 
+import time
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
 
 import bellflow
-from bellflow.learning.improvement import improve, values
-from bellflow.learning.model import fit_model
+from bellflow.learning.improvement import values
+from bellflow.training.learner import FIRST_PASSES, Learner
 from tasks import QUICK, Cliff, Noisy, Slider
 
 POSITIONS = np.column_stack([np.linspace(-0.9, 0.9, 7), np.full(7, 7.0)])
@@ -138,10 +141,28 @@ def test_every_round_stays_in_the_ball():
     assert len(distances) == 7 and 0.008 < max(distances) <= 0.01
 
 
-def test_nothing_recompiles_as_data_grows():
-    sizes = []
-    train(Cliff(), steps=1500, callback=lambda _: sizes.append((fit_model._cache_size(), improve._cache_size())))
-    assert len(set(sizes[3:])) == 1
+def test_nothing_recompiles_as_data_grows(caplog):
+    counts = []
+    with jax.log_compiles():
+        train(Cliff(), steps=1500, callback=lambda _: counts.append(caplog.text.count("Compiling")), gamma=0.89)
+    assert counts[3] == counts[-1] > 0
+
+
+def test_the_result_does_not_depend_on_whether_the_fit_or_the_agent_ends_first(monkeypatch):
+    def weights_when_slow(step):
+        usual = getattr(Learner, step)
+
+        def slow(learner, state, window):
+            time.sleep(0.2 * learner.overlaps(state))
+            return usual(learner, state, window)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Learner, step, slow)
+            state = train(Slider(), steps=330, round_steps=10).state
+        assert state.model.ending.updates == (FIRST_PASSES + 23) * QUICK["model_updates"]
+        return jax.tree.leaves((state.model, state.agent))
+
+    np.testing.assert_equal(weights_when_slow("fit"), weights_when_slow("improve"))
 
 
 def test_pendulum_is_learned_with_the_defaults():

@@ -7,11 +7,14 @@ import pytest
 from scipy import stats
 
 from bellflow.config import Recipe
-from bellflow.learning.networks import forward, new_network
+from bellflow.learning.networks import Layer, Network, forward, new_network
 from bellflow.learning.optimiser import descend, trainable
 from bellflow.learning.policy import Gaussian, Policy, new_actor
-from bellflow.learning.scaling import Moments
+from bellflow.learning.rollouts import with_even_gradients
+from bellflow.learning.scaling import Moments, Statistics, Steps
+from bellflow.learning.spectral import certified_lipschitz
 from bellflow.learning.trust_region import project
+from bellflow.types import Sizes
 
 seeds = pytest.mark.parametrize("seed", range(5))
 
@@ -81,3 +84,38 @@ def test_projection_ends_just_inside_the_ball(seed):
     )
     assert 0.016 < distance <= 0.02
     assert project(far, centre, centre(observations, no_memory), observations, no_memory, 1e9)[0] is far
+
+
+def statistics_of(columns):
+    before, after = columns[:-1], columns[1:]
+    nothing = np.zeros((len(before), 1))
+    steps = Steps(
+        before, nothing, after, np.hstack([after - before, nothing]), np.tile(nothing, 2), nothing[:, 0] > 0
+    )
+    size = columns.shape[1]
+    return Statistics.empty(Sizes(observation=size, action=1, memory=0, sensed=size), True).including(steps)
+
+
+@pytest.mark.parametrize(("count", "factor"), [(0, 1), (1, 1), (16, 4)])
+@seeds
+def test_impulses_share_the_variance_of_one_column_and_nothing_else_is_damped(seed, count, factor):
+    rng = np.random.default_rng(seed)
+    noise, goal = rng.normal(size=2_000), np.repeat(rng.normal(size=40), 50)
+    impulses = 1e3 + 50 * (rng.random((2_000, count)) < 0.1)
+    statistics = statistics_of(np.column_stack([noise, noise.cumsum(), goal, impulses]))
+    expected = [1, 1, 1, *[factor] * count]
+    assert statistics.observation_scale().std / statistics.observation.scale().std == pytest.approx(expected)
+    assert statistics.outcome_scale().std[:-1] / statistics.outcome.scale().std[:-1] == pytest.approx(expected)
+
+
+def test_only_a_row_with_an_outlying_gradient_is_shortened():
+    slopes = np.array([[1, 0], [0, -1], [2, 0], [12, 16]], np.float32)  # the mean length is 6
+    gradient = jax.grad(lambda rows: (with_even_gradients(rows, 2.0) * slopes).sum())(jnp.zeros((4, 2)))
+    np.testing.assert_allclose(gradient, [[1, 0], [0, -1], [2, 0], [7.2, 9.6]], rtol=1e-6)
+
+
+def test_a_linear_path_is_exact_far_from_the_data_and_so_is_its_certificate():
+    layers = [Layer(np.array([[weight]]), np.zeros(1)) for weight in (-2.0, 0.0, 3.0)]
+    network = Network(tuple(layers[:2]), (layers[2],)).with_linear_first()
+    assert forward(network, np.array([[-100.0], [100.0]]), residual=True)[0].tolist() == [[600], [-600]]
+    assert certified_lipschitz(network, np.ones(1), np.ones(1), residual=True) == pytest.approx(6)

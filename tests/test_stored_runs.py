@@ -34,3 +34,11 @@ def test_a_stored_gail_run_opens_whole_and_goes_on(version):
     assert len(agent.transitions()) == expected["rows"]
     assert agent.act([1, 0, 0.5])[0] == pytest.approx(expected["action"], abs=1e-5)
     assert bellflow.resume("run", steps=60).state.discriminator.steps.updates == expected["updates"] + UPDATES
+
+
+def test_a_run_of_format_1_keeps_its_recipe_and_can_be_resumed_twice():
+    shutil.copytree(Path(__file__).with_name("stored") / "1" / "online", "run")
+    before = bellflow.load("run").config
+    assert not (before.model_linear_path or before.damp_impulses or before.overlap_fit or before.stuck_steps)
+    bellflow.resume("run", steps=60)
+    assert bellflow.resume("run", steps=80).config == before.model_copy(update={"steps": 80})
