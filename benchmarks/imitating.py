@@ -4,7 +4,8 @@ import sys
 from pathlib import Path
 
 import learning
-from jobs import Job, bellflow_job, run_all, save
+import teachers
+from jobs import SEEDS, Job, bellflow_job, run_all, save
 from offline import evaluation
 
 HERE = Path(__file__).parent
@@ -14,7 +15,7 @@ LARGE_TASK, LARGE_ROWS, PEER_EPOCHS = "Hopper-v5", 200_000, 5
 
 def expert(work: Path, task: str) -> Path:
     """The best of the runs under Learning."""
-    runs = [learning.job(work, task, seed) for seed in learning.SEEDS]
+    runs = [teachers.job(work, task, seed) for seed in SEEDS]
     run_all(runs)
     return max(runs, key=lambda run: run.curve()[-1]["return"]).folder
 

@@ -21,7 +21,7 @@ class Job:
     folder: Path
     command: tuple[object, ...]
 
-    def run(self, core: int) -> None:
+    def run(self, core: int | str) -> None:
         if (self.folder / "usage.json").exists():
             return
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.stats import spearmanr
 
 import learning
+import teachers
 from jobs import Job, bellflow_job, run_all, save
 
 HERE = Path(__file__).parent
@@ -17,7 +18,7 @@ FQE_TASK, FQE_SECONDS = "Hopper-v5", 30
 
 
 def logs_job(work: Path, task: str) -> Job:
-    folder, teacher = work / f"logs-{task}", learning.job(work, task, 0)
+    folder, teacher = work / f"logs-{task}", teachers.job(work, task, 0)
     run_all([teacher])
     return Job(folder, (sys.executable, HERE / "make_logs.py", teacher.folder, folder))
 
@@ -68,7 +69,7 @@ def compare(work: Path, seeds: list[int], peer_python: str | None) -> None:
         logs, trained = logs_job(work, task), [offline_job(work, task, kind, 0) for kind in KINDS]
         run_all([logs])
         run_all(trained)
-        stages = sorted((learning.job(work, task, 0).folder / "stages").iterdir())
+        stages = sorted((teachers.job(work, task, 0).folder / "stages").iterdir())
         policies = [stages[index] for index in np.linspace(1, len(stages) - 2, 8).astype(int)]
         policies += [job.folder for job in trained]
         truths = {str(policy): evaluation(work, policy, task) for policy in policies}

@@ -1,6 +1,7 @@
 """Reproduce the figures in docs/benchmarks.md. Needs Linux, for pinning jobs to cores."""
 
 import argparse
+import json
 from pathlib import Path
 
 import audits
@@ -19,13 +20,16 @@ parser.add_argument("--imitation-python", help="the Python of the `imitation` pa
 parser.add_argument("--pendulum-expert", type=Path, help="stable-baselines' expert_pendulum.npz")
 parser.add_argument("--rig-logs", type=Path, help="the folder that holds the two hardware logs")
 parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS, help="of the parts that learn from logs")
+parser.add_argument("--first-seeds", type=json.loads, default={}, help='fewer seeds online, as in {"Ant-v5": 2}')
 parser.add_argument("--work", type=Path, default=Path("runs/benchmarks"), help="finished jobs here are reused")
 
 parts = {
     "speed": lambda: speed.speed(options.work, options.peers_python, options.prototype),
-    "learning": lambda: learning.learning(options.work),
+    "learning": lambda: learning.learning(options.work, options.first_seeds),
+    "steadiness": lambda: learning.steadiness(options.work, options.first_seeds),
+    "cores": lambda: speed.cores(options.work),
     "scaling": lambda: speed.scaling(options.work, options.peers_python),
-    "beta": lambda: learning.beta(options.work),
+    "beta": lambda: learning.beta(options.work, options.first_seeds),
     "audit": lambda: audits.audit(options.work),
     "offline": lambda: offline.offline(options.work, options.seeds, options.d3rlpy_python),
     "compare": lambda: offline.compare(options.work, options.seeds, options.d3rlpy_python),

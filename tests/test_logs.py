@@ -12,10 +12,11 @@ import pytest
 import bellflow
 from bellflow import UsageError
 from bellflow.cli import main
-from bellflow.config import Config
+from bellflow.config import Config, sized_defaults
 from bellflow.io.journal import record_dtype
 from bellflow.logs.stored import interface_for, to_transitions
 from bellflow.training.holdout import hold_out
+from bellflow.training.inheritance import configure
 from bellflow.training.log_learner import measure_familiar
 from bellflow.training.sampling import favouring_good_episodes
 from bellflow.trust.off_policy import baseline_of
@@ -373,3 +374,10 @@ def test_held_out_rows_come_from_every_stage_of_equal_episodes(episodes, length,
     uses = hold_out(rows, testing=testing)
     for use in {*uses}:
         assert {*(4 * rows["step"][uses == use] // length)} == {0, 1, 2, 3}
+
+
+@pytest.mark.parametrize(("settings", "rate"), [({}, 3.5e-4), ({"actor_learning_rate": 7e-4}, 7e-4)])
+def test_the_step_size_on_logs_follows_the_number_of_actions_unless_it_is_given(settings, rate):
+    config, _ = configure(settings, "offline", None)
+    settled = config.model_copy(update=sized_defaults(config, Sizes(2, 2, 6, 0)))
+    assert settled.actor_learning_rate == pytest.approx(rate)

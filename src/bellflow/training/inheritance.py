@@ -48,7 +48,9 @@ def configure(settings: Mapping[str, Any], method: Method, init: Path | None) ->
         writer_class()
     if init is None:
         defaults = METHOD_DEFAULTS[method] if given.preset is None else {}
-        return parse_config({**defaults, **settings, **names}), None
+        config = parse_config({**defaults, **settings, **names})
+        # A method's defaults are not the user's choices, so they still follow the sizes of the spaces.
+        return Config.model_construct(given.model_fields_set, **dict(config)), None
     earlier = Run.open(init)
     if settings.get("action_repeat") is not None and given.action_repeat != earlier.config.action_repeat:
         raise UsageError("action_repeat cannot change under --init: the earlier run's steps would mean other ones.")
