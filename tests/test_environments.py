@@ -167,4 +167,4 @@ def test_another_tasks_environment_is_refused(slider_agent):
 def test_defaults_follow_the_sizes_and_given_settings_do_not():
     env = slider_with(action_space=spaces.Box(-1, 1, (6,)))
     config = bellflow.train(env, steps=1, noise_correlation=0.5).config
-    assert (config.warmup_steps, config.actor_learning_rate, config.noise_correlation) == (800, 3.5e-4, 0.5)
+    assert (config.warmup_steps, config.actor_learning_rate, config.noise_correlation) == (800, 7e-4, 0.5)

@@ -25,7 +25,7 @@ class Prediction(NamedTuple):
     terminated: Array
     """Whether the episode more likely than not ends here, by termination or by the observation check."""
     uncertainty: Array
-    """How far the ensemble's members disagree, relative to the spread of real one-step outcomes; impulses count less."""
+    """How far the ensemble's members disagree, relative to the damped spread of real one-step outcomes."""
 
 
 class WorldModel:
