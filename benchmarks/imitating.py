@@ -14,7 +14,7 @@ LARGE_TASK, LARGE_ROWS, PEER_EPOCHS = "Hopper-v5", 200_000, 5
 
 
 def expert(work: Path, task: str) -> Path:
-    """The best of the runs under Learning."""
+    """The best of the teachers."""
     runs = [teachers.job(work, task, seed) for seed in SEEDS]
     run_all(runs)
     return max(runs, key=lambda run: run.curve()[-1]["return"]).folder

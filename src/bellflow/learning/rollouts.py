@@ -94,10 +94,10 @@ def roll_out(
     state: Array,
     draws: Draws,
     normals: Array,
-    gradient_limit: float,
+    row_limit: float,
     ball: Ball | None = None,
 ) -> Path:
-    """One step from `state` for each pick in one update's `draws`. A `gradient_limit` of 0 is none."""
+    """One step from `state` for each pick in one update's `draws`. A `row_limit` of 0 is none."""
     steps, rows, action_size = len(draws.picks), len(state), len(actor.heads[0].bias)
     for_actions, for_model = (steps + 1) * rows * action_size, steps * rows * dynamics.noise_size
     stretch = jax.lax.dynamic_slice_in_dim(normals, draws.noise_start, for_actions + for_model)
@@ -109,7 +109,7 @@ def roll_out(
         command, cost = law.sample(noise)
         if ball is not None:
             cost = ball.excess(law, state)
-        return with_even_gradients(command, gradient_limit) if gradient_limit else command, cost
+        return with_even_gradients(command, row_limit) if row_limit else command, cost
 
     def advance(state: Array, noise: Array) -> tuple[Array, Array]:
         command, cost = choose(state, noise[0])

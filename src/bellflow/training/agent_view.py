@@ -35,7 +35,7 @@ def dynamics_for_agent(
     worst, best = min(worst, 0), max(best, 0)
     observation, outcome = statistics.observation_scale(), statistics.outcome_scale()
     gain = np.append(observation.gain[: rules.history.sensed], 1 / unit)
-    states, rewards = np.array([statistics.observation.low, statistics.observation.high]), statistics.reward_range
+    states = np.array([statistics.observation.low, statistics.observation.high])
     state_bounds = _widened(observation.standardise(states), recipe.range_margin).clip(-STATE_LIMIT, STATE_LIMIT)
     learned = LearnedDynamics(
         predictor=state.predictor,
@@ -45,7 +45,7 @@ def dynamics_for_agent(
         outcome_offset=(outcome.mean - np.append(np.zeros(rules.history.sensed), centre)) * gain,
         noise_gain=recipe.model_noise,
         state_bounds=state_bounds,
-        reward_bounds=_widened((np.array(rewards) - centre) / unit, recipe.range_margin),
+        reward_bounds=_widened((np.array(statistics.reward_range) - centre) / unit, recipe.range_margin),
         observation_scale=observation,
         action_scale=actions.scale,
         reward_scale=Scale(centre, unit, 1 / unit),

@@ -1,7 +1,8 @@
 """The steps of a round: drawing fixed-size batches from the data, and handing them to the learning rules.
 
 Batches are drawn on the host. Compiled code thus never sees the data grow, and a round costs the same
-whatever is stored. What `fit` learns stays on the device, and the state comes back once, after `_optimise`.
+whatever is stored. What `fit` learns stays on the device, and the state comes back once, after `_optimise`. An
+overlapped fit fetches its own result.
 """
 
 from concurrent.futures import ThreadPoolExecutor
