@@ -5,16 +5,18 @@ import json
 from pathlib import Path
 
 import audits
+import breadth
 import ecosystem
 import imitating
 import learning
 import offline
+import race
 import speed
 from jobs import SEEDS
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--peers-python", required=True, help="the Python of the peers' environment")
-parser.add_argument("--prototype", help="the script of the recipe's first draft, to time beside Bellflow")
+parser.add_argument("--races", nargs="+", choices=race.RACES, default=list(race.RACES), help="tasks to race peers on")
 parser.add_argument("--d3rlpy-python", help="the Python of d3rlpy's environment, to train it beside Bellflow")
 parser.add_argument("--imitation-python", help="the Python of the `imitation` package's environment")
 parser.add_argument("--pendulum-expert", type=Path, help="stable-baselines' expert_pendulum.npz")
@@ -24,11 +26,13 @@ parser.add_argument("--first-seeds", type=json.loads, default={}, help='fewer se
 parser.add_argument("--work", type=Path, default=Path("runs/benchmarks"), help="finished jobs here are reused")
 
 parts = {
-    "speed": lambda: speed.speed(options.work, options.peers_python, options.prototype),
     "learning": lambda: learning.learning(options.work, options.first_seeds),
     "steadiness": lambda: learning.steadiness(options.work, options.first_seeds),
     "cores": lambda: speed.cores(options.work),
-    "scaling": lambda: speed.scaling(options.work, options.peers_python),
+    "matrix-rate": lambda: speed.matrix_rate(options.work),
+    "race": lambda: race.race(options.work, options.first_seeds, options.peers_python, options.races),
+    "calls": lambda: breadth.calls(options.work, options.peers_python),
+    "commands": lambda: breadth.commands(options.work),
     "beta": lambda: learning.beta(options.work, options.first_seeds),
     "audit": lambda: audits.audit(options.work),
     "offline": lambda: offline.offline(options.work, options.seeds, options.d3rlpy_python),

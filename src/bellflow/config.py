@@ -36,14 +36,18 @@ class Recipe(BaseModel):
         protected_namespaces=(),
     )
 
-    gamma: float = Field(0.995, gt=0, lt=1)
+    gamma: float = Field(0.998, gt=0, lt=1)
     """Discount of the return."""
-    beta: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = 0.9
+    beta: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = 0.985
     """Discount of the branched rollouts, or auto: the largest that each round's new data vouches for."""
     beta_tolerance: float = Field(0.02, gt=0, le=1)
     """Error that the model may add to a branched return, as a share of the range of returns."""
     beta_errors: Literal["absolute", "signed"] = "absolute"
     """How that error is measured. Choose signed for noisy systems, where even an exact model errs."""
+    long_strides: bool = True
+    """Branches advance by whole rollouts, not by single steps, so that long ones keep up with the policy."""
+    recent_starts: bool = True
+    """The branches' starts favour recent data, as the model's batches do."""
     late_step_weight: float | None = Field(None, ge=0, le=1)
     """Step t of an episode weighs from 1 down to this, by gamma^t (default: 0.1, or 1 once one has terminated)."""
     objective: Literal["actor-critic", "branched-return"] = "actor-critic"
@@ -58,6 +62,8 @@ class Recipe(BaseModel):
     """Rows in each update of the model or the policy."""
     damp_impulses: bool = True
     """Shrink the observations that rest at one value and only flicker, such as contact forces, if they are many."""
+    robust_scale: bool = True
+    """Scale each observation by its quartiles where that is finer, so that rare mishaps do not blur usual states."""
     overlap_fit: bool = True
     """From round 20 on, fit the model on a second core while the agent learns from that of the round before."""
     gradient_limit: float = Field(1.0, ge=0)
@@ -72,6 +78,8 @@ class Recipe(BaseModel):
     """Hidden layers of the model."""
     model_linear_path: bool = True
     """Of three or more hidden layers, the first is linear, so that the inputs reach the outputs directly."""
+    model_sharp: bool = True
+    """The model's units bend four times as sharply, which suits contacts."""
     model_updates: int = Field(100, ge=1, le=10_000)
     """Updates of each member in a round."""
     model_learning_rate: float = Field(4e-3, gt=0)
@@ -84,6 +92,8 @@ class Recipe(BaseModel):
     """Cap on the largest singular value of each layer of the model (default: none)."""
     model_noise: float = Field(1.4, ge=0)
     """The agent meets this many times the model's own noise, since new steps err more than fitted ones."""
+    noise_slope: bool = True
+    """The policy's gradient counts how actions change that noise."""
     range_margin: float = Field(0.1, ge=0)
     """The agent's model steps stay within the data's range, plus this share of it on each side; 0 is no limit."""
     policy: Literal["squashed", "projected"] = "squashed"
@@ -92,9 +102,9 @@ class Recipe(BaseModel):
     """Cap on the largest singular value of each layer of the policy (default: none)."""
     agent_width: int = Field(128, ge=1, le=1024)
     """Units in each of the two hidden layers of the policy and the critics."""
-    agent_updates: int = Field(80, ge=1, le=10_000)
+    agent_updates: int = Field(44, ge=1, le=10_000)
     """Updates of the policy and the critics in a round."""
-    horizon: int = Field(8, ge=1, le=50)
+    horizon: int = Field(16, ge=1, le=50)
     """Model steps that the policy's gradient passes through."""
     row_gradient_limit: float = Field(2.0, ge=0)
     """No row's gradient on an action is longer than this many times the batch's mean; 0 is no limit."""
@@ -102,7 +112,7 @@ class Recipe(BaseModel):
     """The policy's step size. With n actions, more than 3, the default is 3/n of this."""
     critic_learning_rate: float = Field(3e-3, gt=0)
     """The critics' step size."""
-    target_rate: float = Field(0.01, gt=0, le=1)
+    target_rate: float = Field(0.02, gt=0, le=1)
     """How far the critics that give the targets move towards the learning ones in each update."""
     target_entropy: float = Field(-0.5, lt=math.log(2))
     """Entropy that exploration keeps, in nats for each action dimension scaled to [-1, 1]."""
@@ -118,6 +128,8 @@ class Recipe(BaseModel):
     """The radius grows in proportion to the data, from the end of warm-up, to at most this many times itself."""
     kl_centre: Literal["latest", "mixture"] = "latest"
     """The data policy: the one that acted last, or the mixture of all that acted in the window."""
+    acting_averaging: int = Field(3, ge=1)
+    """The acting policy averages the learning one over about this many rounds. Above 1, only it is held in the ball."""
     policy_averaging: int = Field(24, ge=1)
     """The delivered policy averages the weights of about this many rounds; 1 is the latest alone."""
     early_homing: float = Field(3.0, ge=0)
@@ -215,6 +227,14 @@ class Config(Recipe):
 
 
 CAUTIOUS: dict[str, Any] = {
+    "gamma": 0.995,
+    "beta": 0.9,
+    "long_strides": False,
+    "recent_starts": False,
+    "robust_scale": False,
+    "model_sharp": False,
+    "noise_slope": False,
+    "acting_averaging": 1,
     "batch_size": 128,
     "overlap_fit": False,
     "gradient_limit": 0.0,
@@ -227,7 +247,6 @@ CAUTIOUS: dict[str, Any] = {
     "row_gradient_limit": 0.0,
     "actor_learning_rate": 7e-4,
     "critic_learning_rate": 1e-3,
-    "target_rate": 0.02,
     "kl_radius": 0.1,
 }
 """Smaller steps in a plainer model, for a policy that starts as a clone and has more to lose than to find."""

@@ -11,7 +11,15 @@ from bellflow.config import Config
 from bellflow.errors import UsageError
 from bellflow.io.files import write_atomically
 
-_IMPLIED_BY_FORMAT_1 = {
+_IMPLIED_BY_FORMAT_2 = {
+    "long_strides": False,
+    "recent_starts": False,
+    "robust_scale": False,
+    "model_sharp": False,
+    "noise_slope": False,
+    "acting_averaging": 1,
+}
+_IMPLIED_BY_FORMAT_1 = _IMPLIED_BY_FORMAT_2 | {
     "stuck_steps": 0,
     "damp_impulses": False,
     "overlap_fit": False,
@@ -22,7 +30,8 @@ _IMPLIED_BY_FORMAT_1 = {
     "row_gradient_limit": 0.0,
     "target_rate": 0.02,
 }
-"""With these, a run of format 1 is one of format 2."""
+_IMPLIED = {"1": _IMPLIED_BY_FORMAT_1, "2": _IMPLIED_BY_FORMAT_2}
+"""With these, a run of an earlier format is one of today's."""
 
 
 def read_settings(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -34,7 +43,7 @@ def read_settings(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     except ValueError as error:
         raise UsageError(f"{path} is not TOML in UTF-8: {error}.") from error
     about = settings.pop("run") if isinstance(settings.get("run"), dict) else {}
-    return (_IMPLIED_BY_FORMAT_1 if about.get("format_version") == 1 else {}) | settings, about
+    return _IMPLIED.get(str(about.get("format_version")), {}) | settings, about
 
 
 def write_settings(path: Path, config: Config, run: dict[str, Any]) -> None:

@@ -67,6 +67,7 @@ class LearnedDynamics:
     action_scale: Scale
     reward_scale: Scale
     """These three translate for the history and the user's rules."""
+    noise_slope: bool = field(metadata={"static": True})
     history: History = field(metadata={"static": True})
     reward_rule: Rule | None = field(metadata={"static": True})
     termination_rule: Rule | None = field(metadata={"static": True})
@@ -81,8 +82,8 @@ class LearnedDynamics:
         """`ending_values` replace the usual two, and may differ from row to row."""
         mean, std = self.predictor.outcome(join(state, command), pick)
         outcome = mean * self.outcome_slope + self.outcome_offset
-        # Without the stop, the policy could gain by steering towards or away from the model's own doubt.
-        scatter = jax.lax.stop_gradient(std * self.outcome_slope * self.noise_gain)[:, :-1] * noise
+        spread = std * self.outcome_slope * self.noise_gain
+        scatter = (spread if self.noise_slope else jax.lax.stop_gradient(spread))[:, :-1] * noise
         next_state = self._moved(state, command, outcome[:, :-1] + scatter).clip(*self.state_bounds)
         reward = outcome[:, -1].clip(*self.reward_bounds)
         terminates, trips = self.predictor.ending_chances(next_state).T

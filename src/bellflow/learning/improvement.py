@@ -1,7 +1,7 @@
 """Policy improvement inside a model: soft actor-critic on short differentiable rollouts.
 
 From branched states, one rollout gives the critics their target, the actor its gradient and the
-particles their next step.
+particles their next stride.
 """
 
 from operator import itemgetter
@@ -134,8 +134,8 @@ def improve(
         log_temperature = descend(agent.log_temperature, slack, _TEMPERATURE_LEARNING_RATE)
         floored = jnp.maximum(log_temperature.weights, jnp.log(terms.least_temperature))
         log_temperature = log_temperature._replace(weights=floored)
-        first_step = jax.tree.map(itemgetter(0), path.steps)
-        particles = particles.at[slot].set(flow(first_step, draws.restarts, draws.uniform, terms.beta))
+        stride = path.steps if recipe.long_strides else jax.tree.map(lambda steps: steps[:1], path.steps)
+        particles = particles.at[slot].set(flow(stride, draws.restarts, draws.uniform, terms.beta))
         agent = ActorCritic(actor, critics, targets, log_temperature)
         return (agent, particles), Diagnostics(critic_loss, slack, jnp.exp(log_temperature.weights))
 

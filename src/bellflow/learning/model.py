@@ -15,6 +15,7 @@ from bellflow.learning.trend import Trend, flat_trend
 from bellflow.types import Array, Sizes
 
 _LOG_STD_RANGE = -7.0, 1.0
+_SHARPNESS = 4.0
 _ENDING_WIDTH = 64
 _ENDING_LEARNING_RATE = 3e-3
 
@@ -27,6 +28,7 @@ class Predictor(NamedTuple):
     trend: Trend | None
     ending: Network
     endings_seen: Array
+    sharpness: Array | None
 
     @property
     def size(self) -> int:
@@ -37,13 +39,13 @@ class Predictor(NamedTuple):
 
     def outcome(self, inputs: Array, index: Array) -> tuple[Array, Array]:
         """One member's mean and deviation."""
-        return self._with_trend(inputs, *_predict(self.member(index), inputs))
+        return self._with_trend(inputs, *_predict(self.member(index), inputs, self.sharpness))
 
     def outcomes(self, inputs: Array) -> tuple[Array, Array]:
         """Every member's mean and deviation, [member, ..., column]."""
         stacked = Network(*(tuple(Layer(w, b[:, None]) for w, b in layers) for layers in self.members))
         rows = inputs.reshape(-1, inputs.shape[-1])
-        mean, std = self._with_trend(rows, *_predict(stacked, rows))
+        mean, std = self._with_trend(rows, *_predict(stacked, rows, self.sharpness))
         shape = (self.size, *inputs.shape[:-1], mean.shape[-1])
         return mean.reshape(shape), std.reshape(shape)
 
@@ -61,9 +63,10 @@ class Model(NamedTuple):
     members: Trainable[Network]
     trend: Trend | None
     ending: Trainable[Network]
+    sharpness: Array | None
 
     def predictor(self, endings_seen: Array) -> Predictor:
-        return Predictor(self.members.weights, self.trend, self.ending.weights, endings_seen)
+        return Predictor(self.members.weights, self.trend, self.ending.weights, endings_seen, self.sharpness)
 
     def shrunk(self, share: float) -> "Model":
         """The model whose networks add only this share of their change of state to the trend."""
@@ -90,13 +93,14 @@ def new_model(rng: np.random.Generator, sizes: Sizes, recipe: Recipe) -> Model:
     members = [trainable(network.with_linear_first() if is_linear_first else network) for network in networks]
     ending = new_network(rng, [sizes.observation, _ENDING_WIDTH], [2])
     trend = flat_trend(widths[0], heads[0]) if recipe.model_trend else None
-    return Model(jax.tree.map(lambda *arrays: np.stack(arrays), *members), trend, trainable(ending))
+    sharpness = np.float32(_SHARPNESS) if recipe.model_sharp else None
+    return Model(jax.tree.map(lambda *arrays: np.stack(arrays), *members), trend, trainable(ending), sharpness)
 
 
-def _predict(network: Network, inputs: Array) -> tuple[Array, Array]:
+def _predict(network: Network, inputs: Array, sharpness: Array | None) -> tuple[Array, Array]:
     """A mean and a deviation, which is 0 for a deterministic model."""
     xp = inputs.__array_namespace__()
-    mean, *spread = forward(network, inputs, residual=True)
+    mean, *spread = forward(network, inputs, residual=True, sharpness=sharpness)
     if not spread:
         return mean, xp.zeros_like(mean)
     low, high = _LOG_STD_RANGE
@@ -119,8 +123,8 @@ def to_batches(steps: Steps, statistics: Statistics, batch_size: int) -> Batches
     return Batches(*(column.reshape(-1, batch_size, column.shape[-1]) for column in columns))
 
 
-def _outcome_loss(network: Network, inputs: Array, outcome: Array, recipe: Recipe) -> Array:
-    mean, std = _predict(network, inputs)
+def _outcome_loss(network: Network, inputs: Array, outcome: Array, sharpness: Array | None, recipe: Recipe) -> Array:
+    mean, std = _predict(network, inputs, sharpness)
     known = ~jnp.isnan(outcome)
     squared_error = jnp.where(known, mean - outcome, 0) ** 2
     if recipe.model == "deterministic":
@@ -141,7 +145,7 @@ def fit_model(model: Model, batches: Batches, first_rate: Array, recipe: Recipe)
         def update(network: Trainable[Network], step: Array) -> tuple[Trainable[Network], Array]:
             batch = (first_batch + step) % updates
             loss, gradient = jax.value_and_grad(_outcome_loss)(
-                network.weights, batches.inputs[batch], batches.outcome[batch], recipe
+                network.weights, batches.inputs[batch], batches.outcome[batch], model.sharpness, recipe
             )
             rate = first_rate * (1 - step / updates)  # a quiet finish averages out batch noise
             network = descend(network, clip_norm(gradient, recipe.gradient_limit), rate, recipe.model_weight_decay)
@@ -161,4 +165,4 @@ def fit_model(model: Model, batches: Batches, first_rate: Array, recipe: Recipe)
     first_batches = jnp.arange(recipe.model_members) * updates // recipe.model_members
     members, losses = jax.lax.map(fit_member, (model.members, first_batches))
     ending, _ = jax.lax.scan(update_ending, model.ending, batches)
-    return Model(members, model.trend, ending), losses.mean()
+    return model._replace(members=members, ending=ending), losses.mean()

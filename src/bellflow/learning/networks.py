@@ -49,8 +49,10 @@ def new_network(
     )
 
 
-def forward(network: Network, x: Array, *, residual: bool = False, normalise: bool = False) -> list[Array]:
-    """Each head's output."""
+def forward(
+    network: Network, x: Array, *, residual: bool = False, normalise: bool = False, sharpness: Array | None = None
+) -> list[Array]:
+    """Each head's output. `sharpness` narrows the bend of the activation by that factor."""
     for layer in network.linear:
         x = layer(x)
     for depth, layer in enumerate(network.hidden, len(network.linear)):
@@ -59,9 +61,13 @@ def forward(network: Network, x: Array, *, residual: bool = False, normalise: bo
             # XLA does this mean several times faster as a product than as a reduction.
             mean_square = (y * y) @ np.full(y.shape[-1], 1 / y.shape[-1], np.float32)
             y = y * _rsqrt(mean_square + 1e-5)[..., None]
-        y = _activate(y) if isinstance(y, np.ndarray) else _traced_activate(y)
+        y = _activation(y) if sharpness is None else _activation(y * sharpness) * (1 / sharpness)
         x = x + y if residual and depth else y
     return [head(x) for head in network.heads]
+
+
+def _activation(x: Array) -> Array:
+    return _activate(x) if isinstance(x, np.ndarray) else _traced_activate(x)
 
 
 def _rsqrt(x: Array) -> Array:

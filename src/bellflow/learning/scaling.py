@@ -14,6 +14,10 @@ _IMPULSE_REST = 0.1, 0.3
 _IMPULSE_CHANGE = 0.5, 1.0
 """A column starts to count as an impulse at the first of each pair, and counts fully from the second: the share of
 steps that leave it exactly as it was, and the variance of its change over its own."""
+_QUARTILE_ROWS = 1_000
+_QUARTILE_SPAN = 1.1
+"""Quartiles fewer deviations apart than this show long tails. A normal law's are 1.35 apart."""
+_MOST_MAGNIFICATION = 5
 
 
 class Scale(NamedTuple):
@@ -96,12 +100,15 @@ class Statistics(NamedTuple):
     """How often each kind of ending has been seen."""
     unchanged: Array | None
     """How many steps left each sensed column exactly as it was. Kept only if impulses are damped."""
+    quartiles: Array | None
+    """[2, observation]: the lower and the upper. Kept only if the scale is robust."""
 
     @classmethod
-    def empty(cls, sizes: Sizes, damps_impulses: bool) -> Self:
+    def empty(cls, sizes: Sizes, damps_impulses: bool, is_robust: bool = False) -> Self:
         observation, outcome = Moments.empty(sizes.observation), Moments.empty(sizes.sensed + 1)
         unchanged = np.zeros(sizes.sensed) if damps_impulses else None
-        return cls(np.int64(0), observation, outcome, observation, np.zeros(2), unchanged)
+        quartiles = np.zeros((2, sizes.observation)) if is_robust else None
+        return cls(np.int64(0), observation, outcome, observation, np.zeros(2), unchanged, quartiles)
 
     @property
     def transitions(self) -> int:
@@ -115,7 +122,10 @@ class Statistics(NamedTuple):
     def reward_range(self) -> tuple[float, float]:
         return (float(self.outcome.low[-1]), float(self.outcome.high[-1])) if self.has_rewards else (0.0, 0.0)
 
-    def including(self, steps: Steps) -> "Statistics":
+    def including(self, steps: Steps, all_observations: Array) -> "Statistics":
+        """`all_observations` are those of the earlier steps, and then of these."""
+        # A stride that doubles keeps the sample small, and nearly the same from round to round.
+        sample = all_observations[:: 2 ** (len(all_observations) // (2 * _QUARTILE_ROWS)).bit_length()]
         return Statistics(
             self.rows + len(steps.action),
             self.observation.including(steps.observation).including(steps.next_observation),
@@ -123,15 +133,34 @@ class Statistics(NamedTuple):
             self.start.including(steps.observation[steps.is_first]),
             self.endings + steps.endings.sum(0),
             None if self.unchanged is None else self.unchanged + (steps.outcome[:, :-1] == 0).sum(0),
+            None if self.quartiles is None else np.quantile(sample.astype(float), [0.25, 0.75], axis=0),
         )
 
     def observation_scale(self) -> Scale:
         """That in which the networks read observations."""
-        return self.observation.scale().damped(self._damping())
+        return self._bulk_scale().damped(self._damping())
 
     def outcome_scale(self) -> Scale:
         """That in which the model predicts."""
         return self.outcome.scale().damped(self._damping())
+
+    def _bulk_scale(self) -> Scale:
+        """A few overturns can stretch an angle's deviation until the upright states all look alike.
+
+        So a column with long tails is magnified about its bulk, though never until a real value would be clipped.
+        """
+        plain, seen = self.observation.scale(), self.observation
+        if self.quartiles is None or not self.rows:
+            return plain
+        lower, upper = self.quartiles
+        middle = (lower + upper) / 2
+        reach = np.maximum(seen.high - np.minimum(middle, plain.mean), np.maximum(middle, plain.mean) - seen.low)
+        width = np.maximum((upper - lower) / _QUARTILE_SPAN, 1.25 * reach / STATE_LIMIT) * plain.gain
+        share = width.clip(1 / _MOST_MAGNIFICATION, 1)
+        # Where one value is a quartile and an extreme, as an impulse's rest is, the bulk has no width to go by.
+        share[(lower == upper) | (lower == seen.low) | (upper == seen.high)] = 1
+        centre = plain.mean + (2 - 2 * share).clip(max=1) * (middle - plain.mean)
+        return Scale(centre, plain.std * share, plain.gain / share)
 
     def _damping(self) -> Array:
         """An impulse, such as a contact force, rests at one value and leaves it only for a step or two.

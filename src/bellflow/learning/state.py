@@ -61,7 +61,7 @@ class State(NamedTuple):
 def initial_state(sizes: Sizes, recipe: Recipe, seed: int, *, discriminates: bool = False) -> State:
     rng = Phase.WEIGHTS.rng(seed)
     state_size = sizes.observation + sizes.memory
-    statistics = Statistics.empty(sizes, recipe.damp_impulses)
+    statistics = Statistics.empty(sizes, recipe.damp_impulses, recipe.robust_scale)
     agent = new_actor_critic(rng, state_size, sizes.action, recipe)
     policy = Policy(agent.actor.weights, statistics.observation_scale())
     return State(

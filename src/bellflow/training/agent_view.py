@@ -49,6 +49,7 @@ def dynamics_for_agent(
         observation_scale=observation,
         action_scale=actions.scale,
         reward_scale=Scale(centre, unit, 1 / unit),
+        noise_slope=recipe.noise_slope,
         history=rules.history,
         reward_rule=rules.reward_rule,
         termination_rule=rules.termination_rule,

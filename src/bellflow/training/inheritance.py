@@ -78,7 +78,7 @@ def inherited_state(earlier: Run, run: Run, label: Labeller, rows: Transitions) 
             raise UsageError(
                 f"{name} cannot change under --init: the policy has learned to act within {known.tolist()}."
             )
-    statistics = fresh.statistics.including(label(rows))
+    statistics = fresh.statistics.including(label(rows), rows["observation"])
     if not state.rounds:
         return state._replace(statistics=statistics)
     # The policy that the user got is the one to go on from, and it must act the same in the new scale.

@@ -60,7 +60,7 @@ class Learner:
         new = data[state.statistics.transitions :]
         if not len(new):
             return state, {}
-        statistics = state.statistics.including(self.label(new))
+        statistics = state.statistics.including(self.label(new), data["observation"])
         require_finite(state, "reward", (statistics.outcome.mean, statistics.outcome.squared_deviations))
         measurements, branch_errors = {}, state.branch_errors
         if not self._is_first(state):
@@ -107,14 +107,11 @@ class Learner:
         _require_finite_fit(state)
         require_finite(state, "policy", (measurements, state.agent.actor.weights, state.agent.critics.weights))
         policy, kl = self._project(state, window, rng)
-        # Early policies improve fast, so the average starts short.
-        weight = 1 / min(self._recipe.policy_averaging, np.inf if self._first_round else 1 + int(state.rounds) / 8)
-        state = state._replace(
-            rounds=state.rounds + 1,
-            agent=state.agent._replace(actor=state.agent.actor._replace(weights=policy.actor)),
-            policy=policy,
-            averaged_policy=blend(state.averaged_policy, policy, weight),
-        )
+        if self._recipe.acting_averaging == 1:  # otherwise the learning policy runs ahead, and loses no progress
+            actor = state.agent.actor._replace(weights=policy.actor)
+            state = state._replace(agent=state.agent._replace(actor=actor))
+        averaged = blend(state.averaged_policy, policy, self._weight(state, self._recipe.policy_averaging))
+        state = state._replace(rounds=state.rounds + 1, policy=policy, averaged_policy=averaged)
         return state, measurements | {"kl": kl}
 
     def overlaps(self, state: State) -> bool:
@@ -147,6 +144,10 @@ class Learner:
         # Rounds learned in a row, as after an episode on hardware, may go as far as they would one by one.
         return self._recipe.kl_radius * growth * float(state.rounds - state.data_round + 1) ** 2
 
+    def _weight(self, state: State, rounds: int) -> float:
+        """The latest round's, in an average over `rounds`. Early policies improve fast, so it starts short."""
+        return 1 / min(rounds, np.inf if self._first_round else 1 + int(state.rounds) / 8)
+
     def _earliness(self, state: State, rounds: float) -> float:
         """Falls from 1, through a half after `rounds`, quickly to 0."""
         return 1 / (1 + (int(state.rounds) / rounds) ** 4)
@@ -168,7 +169,8 @@ class Learner:
         dynamics, value_range = dynamics_for_agent(
             state, self._actions, self.label, recipe, discount, amend, self._reward_range
         )
-        starts = self._states(state, window.sample(rng, recipe.agent_updates * recipe.batch_size))
+        count = recipe.agent_updates * recipe.batch_size
+        starts = self._states(state, window.sample(rng, count, recent=recipe.recent_starts))
         draws, normals = draw(rng, starts, self._actions.size + dynamics.noise_size, recipe)
         if (shown := window.demonstrations) is not None:
             rows = shown.take(rng.integers(len(shown), size=draws.uniform.size))
@@ -204,6 +206,8 @@ class Learner:
             stored = probes["policy_mean"], probes["policy_log_std"]
             centre = Gaussian(*(np.where(acted, own, latest) for own, latest in zip(stored, centre, strict=True)))
         proposal = Policy(state.agent.actor.weights, state.statistics.observation_scale())
+        if recipe.acting_averaging > 1:
+            proposal = blend(state.policy, proposal, self._weight(state, recipe.acting_averaging))
         return project(proposal, state.data_policy, centre, *inputs, self._radius(state))
 
     def _prepare_agent(self, state: State, window: Window) -> State:
