@@ -17,14 +17,19 @@ def calls(work: Path, peers_python: str) -> None:
     """A long random warm-up fills the store; the rounds after it are timed, and then each public call."""
     runs = {size: _stored(work, size) for size in SIZES}
     run_all(list(runs.values()))
-    timed = {size: Job(work / f"calls-{size}", (sys.executable, HERE / "calls.py", runs[size].folder)) for size in SIZES}
+    timed = {
+        size: Job(work / f"calls-{size}", (sys.executable, HERE / "calls.py", runs[size].folder)) for size in SIZES
+    }
     peer = Job(work / "sb3-predict", (peers_python, HERE / "peers.py", "predict", TASK))
     run_all([*timed.values(), peer])
 
     results: dict = {"stable_baselines3": peer.rows()[0]}
     for size, run in runs.items():
         rounds = np.diff([row["seconds"] for row in run.rows("metrics.jsonl") if row["round"]])
-        results[size] = {"round_ms": round(1000 * rounds.mean()), "peak_megabytes": round(run.usage["peak_megabytes"])}
+        results[size] = {
+            "round_ms": round(1000 * rounds.mean()),
+            "peak_megabytes": round(run.usage["peak_megabytes"]),
+        }
         results[size] |= timed[size].rows()[0]
     save("calls", results)
 

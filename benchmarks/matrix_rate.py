@@ -16,7 +16,9 @@ SIDE = 2_048
 
 
 def rate(operations: float, call) -> float:
-    return round(operations / min(timeit.repeat(lambda: jax.block_until_ready(call()), number=1, repeat=8)) / 1e9, 1)
+    return round(
+        operations / min(timeit.repeat(lambda: jax.block_until_ready(call()), number=1, repeat=8)) / 1e9, 1
+    )
 
 
 def forward_cost(network: Network) -> int:

@@ -37,7 +37,9 @@ def race(work: Path, most_seeds: dict[str, int], peers_python: str, tasks: list[
         limit = np.ceil(rules.lead * min(median, max(row["seconds"] for row in ours)))
         settings = task, rules.goal, limit, rules.peer_warmup, rules.peer_eval_every, learning.TASKS[task].episodes
         peers = {
-            name: Job(work / f"{name}-{task}", (peers_python, Path(__file__).with_name("peers.py"), name, *settings))
+            name: Job(
+                work / f"{name}-{task}", (peers_python, Path(__file__).with_name("peers.py"), name, *settings)
+            )
             for name in PEERS
             if (name, task) not in _NO_PRESET
         }

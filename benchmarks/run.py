@@ -16,7 +16,9 @@ from jobs import SEEDS
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--peers-python", required=True, help="the Python of the peers' environment")
-parser.add_argument("--races", nargs="+", choices=race.RACES, default=list(race.RACES), help="tasks to race peers on")
+parser.add_argument(
+    "--races", nargs="+", choices=race.RACES, default=list(race.RACES), help="tasks to race peers on"
+)
 parser.add_argument("--d3rlpy-python", help="the Python of d3rlpy's environment, to train it beside Bellflow")
 parser.add_argument("--imitation-python", help="the Python of the `imitation` package's environment")
 parser.add_argument("--pendulum-expert", type=Path, help="stable-baselines' expert_pendulum.npz")

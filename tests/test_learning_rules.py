@@ -7,11 +7,13 @@ import pytest
 from scipy import stats
 
 from bellflow.config import Recipe
+from bellflow.learning.branching import flow
+from bellflow.learning.dynamics import Imagined
 from bellflow.learning.networks import Layer, Network, forward, new_network
 from bellflow.learning.optimiser import descend, trainable
 from bellflow.learning.policy import Gaussian, Policy, new_actor
 from bellflow.learning.rollouts import with_even_gradients
-from bellflow.learning.scaling import Moments, Statistics, Steps
+from bellflow.learning.scaling import STATE_LIMIT, Moments, Statistics, Steps
 from bellflow.learning.spectral import certified_lipschitz
 from bellflow.learning.trust_region import project
 from bellflow.types import Sizes
@@ -86,14 +88,15 @@ def test_projection_ends_just_inside_the_ball(seed):
     assert project(far, centre, centre(observations, no_memory), observations, no_memory, 1e9)[0] is far
 
 
-def statistics_of(columns):
+def statistics_of(columns, is_robust=False):
     before, after = columns[:-1], columns[1:]
     nothing = np.zeros((len(before), 1))
     steps = Steps(
         before, nothing, after, np.hstack([after - before, nothing]), np.tile(nothing, 2), nothing[:, 0] > 0
     )
     size = columns.shape[1]
-    return Statistics.empty(Sizes(observation=size, action=1, memory=0, sensed=size), True).including(steps)
+    sizes = Sizes(observation=size, action=1, memory=0, sensed=size)
+    return Statistics.empty(sizes, True, is_robust).including(steps, before)
 
 
 @pytest.mark.parametrize(("count", "factor"), [(0, 1), (1, 1), (16, 4)])
@@ -119,3 +122,40 @@ def test_a_linear_path_is_exact_far_from_the_data_and_so_is_its_certificate():
     network = Network(tuple(layers[:2]), (layers[2],)).with_linear_first()
     assert forward(network, np.array([[-100.0], [100.0]]), residual=True)[0].tolist() == [[600], [-600]]
     assert certified_lipschitz(network, np.ones(1), np.ones(1), residual=True) == pytest.approx(6)
+
+
+@seeds
+def test_only_a_column_with_long_tails_is_scaled_by_its_quartiles(seed):
+    rng = np.random.default_rng(seed)
+    normal, bulk = rng.normal(size=(2, 1_500))
+    overturned, impulse = np.where(rng.random(1_500) < 0.1, 10, bulk), 5.0 * (rng.random(1_500) < 0.1)
+    columns = np.column_stack([normal, impulse, np.ones(1_500), overturned])
+    robust, plain = (statistics_of(columns, is_robust).observation_scale() for is_robust in (True, False))
+    np.testing.assert_array_equal(np.array(robust)[:, :3], np.array(plain)[:, :3])
+    assert robust.std[3] == pytest.approx(stats.iqr(overturned[:-1]) / 1.1)
+
+
+@seeds
+def test_the_robust_scale_takes_no_real_value_out_of_range(seed):
+    columns = np.random.default_rng(seed).standard_t([1, 2, 3, 5], (5_000, 4)).clip(-40, 25)
+    robust, plain = (
+        np.abs(statistics_of(columns, is_robust).observation_scale().standardise(columns)).max(0)
+        for is_robust in (True, False)
+    )
+    assert (robust <= np.maximum(plain, STATE_LIMIT) * (1 + 1e-6)).all() and (robust > plain).any()
+
+
+@pytest.mark.parametrize("stride", [1, 4, 16])
+@pytest.mark.parametrize("beta", [0, 0.5, 0.985])
+def test_branches_keep_their_mean_length_whatever_the_stride(stride, beta):
+    rows = 200_000
+    ones = np.ones((stride, rows), np.float32)
+    steps = Imagined(next_state=ones[..., None], reward=ones, survival=ones, end_value=ones)
+    chance = float(flow(steps, np.zeros((rows, 1)), (np.arange(rows) + 0.5) / rows, beta).mean())
+    assert stride * chance / (1 - chance) == pytest.approx(beta / (1 - beta), rel=1e-3)
+
+
+def test_a_branch_restarts_if_its_episode_ends_anywhere_in_the_stride():
+    reached, survival = np.arange(1.0, 7).reshape(2, 3, 1), np.array([[1.0, 0, 1], [1, 1, 0]])
+    steps = Imagined(reached, survival, survival, survival)
+    assert flow(steps, np.zeros((3, 1)), np.full(3, 0.1), 0.9).ravel().tolist() == [4, 0, 0]

@@ -381,3 +381,11 @@ def test_the_step_size_on_logs_follows_the_number_of_actions_unless_it_is_given(
     config, _ = configure(settings, "offline", None)
     settled = config.model_copy(update=sized_defaults(config, Sizes(2, 2, 6, 0)))
     assert settled.actor_learning_rate == pytest.approx(rate)
+
+
+@pytest.mark.parametrize(
+    ("settings", "beta"), [({}, 0.985), ({"gamma": 0.9}, 0.81), ({"gamma": 0.9, "beta": 0.89}, 0.89)]
+)
+def test_the_default_beta_stays_below_gamma(settings, beta):
+    config, _ = configure(settings, "online", None)
+    assert config.model_copy(update=sized_defaults(config, Sizes(2, 2, 1, 0))).beta == pytest.approx(beta)

@@ -11,6 +11,7 @@ import pytest
 
 import bellflow
 from bellflow import EnvironmentFailure, LearningDiverged, UsageError
+from bellflow.io.run_folder import FORMAT_VERSION
 from bellflow.types import Actor
 from tasks import QUICK, QUICK_FLAGS, Faulty, Noisy, Slider, run_cli, stored
 
@@ -178,6 +179,6 @@ def test_loading_imports_nothing_that_the_run_names(unbroken):
 def test_a_later_format_is_refused(unbroken):
     shutil.copytree(unbroken, "run")
     config = Path("run/config.toml")
-    config.write_text(config.read_text().replace("format_version = 2", "format_version = 99"))
+    config.write_text(config.read_text().replace(f"format_version = {FORMAT_VERSION}", "format_version = 99"))
     with pytest.raises(UsageError, match=r"version 99.*upgrade"):
         bellflow.load("run")

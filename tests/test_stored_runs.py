@@ -36,9 +36,18 @@ def test_a_stored_gail_run_opens_whole_and_goes_on(version):
     assert bellflow.resume("run", steps=60).state.discriminator.steps.updates == expected["updates"] + UPDATES
 
 
-def test_a_run_of_format_1_keeps_its_recipe_and_can_be_resumed_twice():
-    shutil.copytree(Path(__file__).with_name("stored") / "1" / "online", "run")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_run_of_an_earlier_format_keeps_its_recipe_and_can_be_resumed_twice(version):
+    shutil.copytree(Path(__file__).with_name("stored") / str(version) / "online", "run")
     before = bellflow.load("run").config
-    assert not (before.model_linear_path or before.damp_impulses or before.overlap_fit or before.stuck_steps)
+    assert {before.model_linear_path, before.damp_impulses, before.overlap_fit} == {version == 2}
+    assert not (before.long_strides or before.recent_starts or before.robust_scale or before.model_sharp)
+    assert (before.gamma, before.beta, before.noise_slope, before.acting_averaging) == (0.995, 0.9, False, 1)
     bellflow.resume("run", steps=60)
     assert bellflow.resume("run", steps=80).config == before.model_copy(update={"steps": 80})
+
+
+def test_a_run_of_format_2_with_no_critics_opens():
+    config = shutil.copytree(Path(__file__).with_name("stored") / "2" / "online", Path("run")) / "config.toml"
+    config.write_text(config.read_text().replace('"actor-critic"', '"branched-return"'))
+    assert bellflow.load("run").config.objective == "branched-return"

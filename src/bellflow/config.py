@@ -39,7 +39,7 @@ class Recipe(BaseModel):
     gamma: float = Field(0.998, gt=0, lt=1)
     """Discount of the return."""
     beta: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = 0.985
-    """Discount of the branched rollouts, or auto: the largest that each round's new data vouches for."""
+    """Discount of the branched rollouts, at most gamma^2 by default, or auto: what new data vouches for."""
     beta_tolerance: float = Field(0.02, gt=0, le=1)
     """Error that the model may add to a branched return, as a share of the range of returns."""
     beta_errors: Literal["absolute", "signed"] = "absolute"
@@ -334,7 +334,9 @@ def sized_defaults(config: Config, sizes: Sizes, warmup_share: float = 1.0) -> d
     # The same step in each of many actions is a larger step in all.
     share = min(1, 3 / sizes.action)
     gentler = {"actor_learning_rate", "noise_correlation"} - config.model_fields_set
-    return {
+    # The bounds on branched returns need a beta below gamma.
+    shorter = {} if "beta" in config.model_fields_set else {"beta": min(float(config.beta), config.gamma**2)}
+    return shorter | {
         "warmup_steps": config.warmup_steps or min(max(50 * round(warmup / 50), 100), 2_000),
         **{name: share * getattr(config, name) for name in gentler},
     }

@@ -43,7 +43,10 @@ def read_settings(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     except ValueError as error:
         raise UsageError(f"{path} is not TOML in UTF-8: {error}.") from error
     about = settings.pop("run") if isinstance(settings.get("run"), dict) else {}
-    return _IMPLIED.get(str(about.get("format_version")), {}) | settings, about
+    version = str(about.get("format_version"))
+    if version == "2" and settings.get("objective") == "branched-return":
+        settings.pop("target_rate", None)  # that format's default, which would now pass for a choice with no effect
+    return _IMPLIED.get(version, {}) | settings, about
 
 
 def write_settings(path: Path, config: Config, run: dict[str, Any]) -> None:

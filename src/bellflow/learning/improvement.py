@@ -4,7 +4,6 @@ From branched states, one rollout gives the critics their target, the actor its 
 particles their next stride.
 """
 
-from operator import itemgetter
 from typing import NamedTuple
 
 import jax
@@ -14,7 +13,7 @@ import numpy as np
 from bellflow.config import Recipe
 from bellflow.learning.branching import flow
 from bellflow.learning.cloning import command_error
-from bellflow.learning.dynamics import Dynamics
+from bellflow.learning.dynamics import Dynamics, Imagined
 from bellflow.learning.networks import Network, forward, join, new_network
 from bellflow.learning.optimiser import Trainable, blend, clip_norm, compiled, descend, trainable
 from bellflow.learning.policy import new_actor
@@ -80,13 +79,14 @@ def _soft_returns(path: Path, agent: ActorCritic, value_range: Array, gamma: flo
     """The value of the path's first command, for the actor and for the critics."""
     temperature = jnp.exp(agent.log_temperature.weights)
     final_values = values(agent.target_critics, path.steps.next_state[-1], path.last_command).clip(*value_range)
-    returns = jnp.stack([final_values.mean(0), final_values.min(0)])
-    cost = path.last_cost
-    for time in reversed(range(len(path.commands))):
-        step = jax.tree.map(itemgetter(time), path.steps)
-        future = step.survival * (returns - temperature * cost) + step.end_value
-        returns = step.reward + gamma * future
-        cost = path.costs[time]
+
+    def step_back(returns: Array, inputs: tuple[Imagined, Array]) -> tuple[Array, None]:
+        step, next_cost = inputs
+        return step.reward + gamma * (step.survival * (returns - temperature * next_cost) + step.end_value), None
+
+    last = jnp.stack([final_values.mean(0), final_values.min(0)])
+    next_costs = jnp.vstack([path.costs[1:], path.last_cost])
+    returns, _ = jax.lax.scan(step_back, last, (path.steps, next_costs), reverse=True)
     return returns[0], returns[1]
 
 

@@ -123,7 +123,9 @@ def to_batches(steps: Steps, statistics: Statistics, batch_size: int) -> Batches
     return Batches(*(column.reshape(-1, batch_size, column.shape[-1]) for column in columns))
 
 
-def _outcome_loss(network: Network, inputs: Array, outcome: Array, sharpness: Array | None, recipe: Recipe) -> Array:
+def _outcome_loss(
+    network: Network, inputs: Array, outcome: Array, sharpness: Array | None, recipe: Recipe
+) -> Array:
     mean, std = _predict(network, inputs, sharpness)
     known = ~jnp.isnan(outcome)
     squared_error = jnp.where(known, mean - outcome, 0) ** 2

@@ -111,6 +111,8 @@ def roll_out(
             cost = ball.excess(law, state)
         return with_even_gradients(command, row_limit) if row_limit else command, cost
 
+    # Storing each step's weights and activations for the gradient costs more than finding them again.
+    @partial(jax.checkpoint, policy=jax.checkpoint_policies.dots_saveable, prevent_cse=False)
     def advance(state: Array, noise: Array) -> tuple[Array, Array]:
         command, cost = choose(state, noise[0])
         step = dynamics.step(state, command, *noise[1:])
