@@ -63,7 +63,7 @@ class Recipe(BaseModel):
     damp_impulses: bool = True
     """Shrink the observations that rest at one value and only flicker, such as contact forces, if they are many."""
     robust_scale: bool = True
-    """Scale each observation by its quartiles where that is finer, so that rare mishaps do not blur usual states."""
+    """Scale each observation by its quartiles where that is finer, so that mishaps do not blur usual states."""
     overlap_fit: bool = True
     """From round 20 on, fit the model on a second core while the agent learns from that of the round before."""
     gradient_limit: float = Field(1.0, ge=0)
@@ -129,7 +129,7 @@ class Recipe(BaseModel):
     kl_centre: Literal["latest", "mixture"] = "latest"
     """The data policy: the one that acted last, or the mixture of all that acted in the window."""
     acting_averaging: int = Field(3, ge=1)
-    """The acting policy averages the learning one over about this many rounds. Above 1, only it is held in the ball."""
+    """The acting policy averages about this many rounds of the learning one. Above 1, the ball holds it alone."""
     policy_averaging: int = Field(24, ge=1)
     """The delivered policy averages the weights of about this many rounds; 1 is the latest alone."""
     early_homing: float = Field(3.0, ge=0)

@@ -30,7 +30,7 @@ _IMPLIED_BY_FORMAT_1 = _IMPLIED_BY_FORMAT_2 | {
     "row_gradient_limit": 0.0,
     "target_rate": 0.02,
 }
-_IMPLIED = {"1": _IMPLIED_BY_FORMAT_1, "2": _IMPLIED_BY_FORMAT_2}
+_IMPLIED: dict[str, dict[str, Any]] = {"1": _IMPLIED_BY_FORMAT_1, "2": _IMPLIED_BY_FORMAT_2}
 """With these, a run of an earlier format is one of today's."""
 
 
