@@ -108,7 +108,9 @@ def test_impulses_share_the_variance_of_one_column_and_nothing_else_is_damped(se
     statistics = statistics_of(np.column_stack([noise, noise.cumsum(), goal, impulses]))
     expected = [1, 1, 1, *[factor] * count]
     assert statistics.observation_scale().std / statistics.observation.scale().std == pytest.approx(expected)
-    assert statistics.outcome_scale().std[:-1] / statistics.outcome.scale().std[:-1] == pytest.approx(expected)
+    assert statistics.outcome_scale().scale.std[:-1] / statistics.outcome.scale().std[:-1] == pytest.approx(
+        expected
+    )
 
 
 def test_only_a_row_with_an_outlying_gradient_is_shortened():

@@ -62,6 +62,8 @@ class Recipe(BaseModel):
     """Rows in each update of the model or the policy."""
     damp_impulses: bool = True
     """Shrink the observations that rest at one value and only flicker, such as contact forces, if they are many."""
+    ignore_derived: bool = True
+    """If the warm-up shows most of many observations to follow from earlier ones, read only the rest."""
     robust_scale: bool = True
     """Scale each observation by its quartiles where that is finer, so that mishaps do not blur usual states."""
     overlap_fit: bool = True
@@ -231,6 +233,7 @@ CAUTIOUS: dict[str, Any] = {
     "beta": 0.9,
     "long_strides": False,
     "recent_starts": False,
+    "ignore_derived": False,
     "robust_scale": False,
     "model_sharp": False,
     "noise_slope": False,
@@ -311,18 +314,24 @@ def parse_config(settings: Mapping[str, Any]) -> Config:
         raise UsageError(f"Bad setting: {setting}{reason}.") from None
 
 
+def may_ignore(config: Config) -> bool:
+    """A history or a user's rule may need any observation."""
+    has_rules = config.reward_fn or config.termination_fn or config.observation_check
+    return config.ignore_derived and config.history == 1 and not has_rules
+
+
 def unused_by(method: Method) -> tuple[str, ...]:
     """The settings that mean nothing to a kind of run."""
     of_logs = "rounds", "pessimism", "clone_radius"
     of_gail = "demonstration_share", "demonstration_pull", "discriminator_penalty", "stray_steps"
-    of_steps = "steps", "warmup_steps", "eval_every", "controller", "stuck_steps", "overlap_fit"
+    of_steps = "steps", "warmup_steps", "eval_every", "controller", "stuck_steps", "overlap_fit", "ignore_derived"
     of_environments, of_rewards = ("env_kwargs", "simulator"), ("reward_fn", "stuck_steps", "early_homing")
     of_clones = "batch_size", "damp_impulses", "policy", "policy_spectral_norm", "agent_width", "agent_updates"
     return {
         "online": (*of_logs, *of_gail),
         "offline": (*of_steps, *of_environments, *of_gail),
         "fit": (*of_steps, *of_environments, *of_gail, *of_logs),
-        "gail": (*of_logs, *of_rewards, "controller", "beta_tolerance", "beta_errors"),
+        "gail": (*of_logs, *of_rewards, "controller", "ignore_derived", "beta_tolerance", "beta_errors"),
         "bc": (*of_steps, "stray_steps", "rounds", *RULES, *(set(Recipe.model_fields) - {"gamma", *of_clones})),
     }[method]
 

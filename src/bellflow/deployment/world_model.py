@@ -54,11 +54,12 @@ class WorldModel:
         action = actions.flatten(action)
         means, _ = self.predictor.outcomes(self.inputs(flat, action))
         next_flat, reward, end_chance = self._apply(flat, action, means.mean(0))
+        variances = np.delete(means.var(0), self.outcome_scale.ignored, axis=-1)
         return Prediction(
             next_observation=self.interface.observations.unflatten(next_flat),
             reward=reward if self.has_rewards else None,
             terminated=end_chance > 0.5,
-            uncertainty=np.sqrt(means.var(0)[..., : None if self.has_rewards else -1].mean(-1)),
+            uncertainty=np.sqrt(variances[..., : None if self.has_rewards else -1].mean(-1)),
         )
 
     def without_endings(self) -> "WorldModel":
@@ -77,7 +78,7 @@ class WorldModel:
     ) -> tuple[Array, Array, Array]:
         """A noisy step of a batch of flat rows, each by the member that `members` gives it, or by `ENSEMBLE`."""
         inputs = self.inputs(observation, action)
-        outcome = rng.standard_normal((len(inputs), len(self.outcome_scale.mean)))
+        outcome = rng.standard_normal((len(inputs), len(self.outcome_scale.scale.mean)))
         for index in np.unique(members):
             rows = members == index
             if index == ENSEMBLE:
@@ -98,7 +99,7 @@ class WorldModel:
         return join(self.observation_scale.state(observation), self.interface.actions.scale.standardise(action))
 
     def _apply(self, observation: Array, action: Array, standard_outcome: Array) -> tuple[Array, Array, Array]:
-        outcome = self.outcome_scale.restore(standard_outcome)
+        outcome = self.outcome_scale.at(observation).restore(standard_outcome)
         observations, history = self.interface.observations, self.interface.history
         sensed = observations.clip(observation[..., : history.sensed] + outcome[..., :-1])
         next_flat = history.push(observation, action, sensed)

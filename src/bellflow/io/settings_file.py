@@ -14,6 +14,7 @@ from bellflow.io.files import write_atomically
 _IMPLIED_BY_FORMAT_2 = {
     "long_strides": False,
     "recent_starts": False,
+    "ignore_derived": False,
     "robust_scale": False,
     "model_sharp": False,
     "noise_slope": False,

@@ -83,6 +83,8 @@ class Batches(NamedTuple):
     outcome: Array
     next_state: Array
     endings: Array
+    emphasis: Array | None
+    """[update, column]: the weight of each outcome in the loss, if they differ."""
 
 
 def new_model(rng: np.random.Generator, sizes: Sizes, recipe: Recipe) -> Model:
@@ -116,22 +118,26 @@ def to_batches(steps: Steps, statistics: Statistics, batch_size: int) -> Batches
     scale = statistics.observation_scale()
     columns = (
         join(scale.state(steps.observation), steps.action.astype(np.float32)),
-        statistics.outcome_scale().standardise(steps.outcome),
+        statistics.outcome_scale().at(steps.observation).standardise(steps.outcome),
         scale.state(steps.next_observation),
         steps.endings.astype(np.float32),
     )
-    return Batches(*(column.reshape(-1, batch_size, column.shape[-1]) for column in columns))
+    inputs, outcome, next_state, endings = (part.reshape(-1, batch_size, part.shape[-1]) for part in columns)
+    emphasis = None
+    if len(ignored := statistics.ignored):  # together they weigh as one column
+        emphasis = np.ones_like(outcome[:, 0])
+        emphasis[:, ignored] = 1 / len(ignored)
+        emphasis /= emphasis.mean()
+    return Batches(inputs, outcome, next_state, endings, emphasis)
 
 
-def _outcome_loss(
-    network: Network, inputs: Array, outcome: Array, sharpness: Array | None, recipe: Recipe
-) -> Array:
-    mean, std = _predict(network, inputs, sharpness)
-    known = ~jnp.isnan(outcome)
-    squared_error = jnp.where(known, mean - outcome, 0) ** 2
+def _outcome_loss(network: Network, batch: Batches, sharpness: Array | None, recipe: Recipe) -> Array:
+    mean, std = _predict(network, batch.inputs, sharpness)
+    known, emphasis = ~jnp.isnan(batch.outcome), 1 if batch.emphasis is None else batch.emphasis
+    squared_error = jnp.where(known, mean - batch.outcome, 0) ** 2
     if recipe.model == "deterministic":
-        return jnp.sqrt(squared_error.mean(-1) + 1e-8).mean()
-    return jnp.where(known, gaussian_loss(squared_error, std), 0).mean()
+        return jnp.sqrt((emphasis * squared_error).mean(-1) + 1e-8).mean()
+    return (emphasis * jnp.where(known, gaussian_loss(squared_error, std), 0)).mean()
 
 
 @compiled
@@ -145,10 +151,8 @@ def fit_model(model: Model, batches: Batches, first_rate: Array, recipe: Recipe)
         network, first_batch = start
 
         def update(network: Trainable[Network], step: Array) -> tuple[Trainable[Network], Array]:
-            batch = (first_batch + step) % updates
-            loss, gradient = jax.value_and_grad(_outcome_loss)(
-                network.weights, batches.inputs[batch], batches.outcome[batch], model.sharpness, recipe
-            )
+            batch = jax.tree.map(lambda part: part[(first_batch + step) % updates], batches)
+            loss, gradient = jax.value_and_grad(_outcome_loss)(network.weights, batch, model.sharpness, recipe)
             rate = first_rate * (1 - step / updates)  # a quiet finish averages out batch noise
             network = descend(network, clip_norm(gradient, recipe.gradient_limit), rate, recipe.model_weight_decay)
             return normalise_spectra(network, recipe.model_spectral_norm), loss

@@ -33,6 +33,11 @@ class Network(NamedTuple):
         """Under residual layers, the inputs then have a linear path to the heads."""
         return Network(self.hidden[1:], self.heads, self.hidden[:1])
 
+    def with_input_gain(self, gain: float) -> "Network":
+        part = "linear" if self.linear else "hidden"
+        first, *later = getattr(self, part)
+        return self._replace(**{part: (first._replace(weight=gain * first.weight), *later)})
+
 
 def new_network(
     rng: np.random.Generator, sizes: Sequence[int], head_sizes: Sequence[int], head_gain: float = 0.1

@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from bellflow.learning.redundancy import redundant_columns
 from bellflow.types import Array, Sizes
 
 STATE_LIMIT = 20.0
@@ -14,6 +15,8 @@ _IMPULSE_REST = 0.1, 0.3
 _IMPULSE_CHANGE = 0.5, 1.0
 """A column starts to count as an impulse at the first of each pair, and counts fully from the second: the share of
 steps that leave it exactly as it was, and the variance of its change over its own."""
+_CROWDED_DAMPING = 3
+"""Only an impulse among ten or more is damped by this much."""
 _QUARTILE_ROWS = 1_000
 _QUARTILE_SPAN = 1.1
 """Quartiles fewer deviations apart than this show long tails. A normal law's are 1.35 apart."""
@@ -41,6 +44,22 @@ class Scale(NamedTuple):
         """The scale in which the leading columns are smaller by `factors`."""
         factors = np.append(factors, np.ones(len(self.mean) - len(factors)))
         return Scale(self.mean, self.std * factors, self.gain / factors)
+
+
+class OutcomeScale(NamedTuple):
+    """Of what the model predicts. It cannot know the change of a column that it ignores, so it gives the value."""
+
+    scale: Scale
+    ignored: Array
+    """Indices of columns."""
+
+    def at(self, observation: Array) -> Scale:
+        """The scale of the change from `observation`, and then of the reward."""
+        if not len(self.ignored):
+            return self.scale
+        mean = np.tile(self.scale.mean, (*observation.shape[:-1], 1))
+        mean[..., self.ignored] -= observation[..., self.ignored]
+        return self.scale._replace(mean=mean)
 
 
 class Moments(NamedTuple):
@@ -102,13 +121,20 @@ class Statistics(NamedTuple):
     """How many steps left each sensed column exactly as it was. Kept only if impulses are damped."""
     quartiles: Array | None
     """[2, observation]: the lower and the upper. Kept only if the scale is robust."""
+    is_ignored: Array | None
+    """For each observation, whether the networks do without it. Kept only if derived ones may be ignored."""
 
     @classmethod
-    def empty(cls, sizes: Sizes, damps_impulses: bool, is_robust: bool = False) -> Self:
+    def empty(cls, sizes: Sizes, damps_impulses: bool, is_robust: bool = False, may_ignore: bool = False) -> Self:
         observation, outcome = Moments.empty(sizes.observation), Moments.empty(sizes.sensed + 1)
         unchanged = np.zeros(sizes.sensed) if damps_impulses else None
         quartiles = np.zeros((2, sizes.observation)) if is_robust else None
-        return cls(np.int64(0), observation, outcome, observation, np.zeros(2), unchanged, quartiles)
+        is_ignored = np.zeros(sizes.observation, bool) if may_ignore else None
+        return cls(np.int64(0), observation, outcome, observation, np.zeros(2), unchanged, quartiles, is_ignored)
+
+    @property
+    def ignored(self) -> Array:
+        return np.flatnonzero([] if self.is_ignored is None else self.is_ignored)
 
     @property
     def transitions(self) -> int:
@@ -134,15 +160,25 @@ class Statistics(NamedTuple):
             self.endings + steps.endings.sum(0),
             None if self.unchanged is None else self.unchanged + (steps.outcome[:, :-1] == 0).sum(0),
             None if self.quartiles is None else np.quantile(sample.astype(float), [0.25, 0.75], axis=0),
+            self.is_ignored,
         )
+
+    def ignoring_derived(self, observations: Array) -> "Statistics":
+        is_impulse = np.resize(self._damping() > _CROWDED_DAMPING, observations.shape[1])
+        states = self.observation.scale().standardise(observations)
+        return self._replace(is_ignored=redundant_columns(states, is_impulse))
 
     def observation_scale(self) -> Scale:
         """That in which the networks read observations."""
-        return self._bulk_scale().damped(self._damping())
+        scale = self._bulk_scale().damped(self._damping())
+        scale.gain[self.ignored] = 0
+        return scale
 
-    def outcome_scale(self) -> Scale:
-        """That in which the model predicts."""
-        return self.outcome.scale().damped(self._damping())
+    def outcome_scale(self) -> OutcomeScale:
+        scale, ignored = self.outcome.scale().damped(self._damping()), self.ignored
+        parts = np.array(scale)
+        parts[:, ignored] = np.array(self.observation.scale())[:, ignored]
+        return OutcomeScale(Scale(*parts), ignored)
 
     def _bulk_scale(self) -> Scale:
         """A few overturns can stretch an angle's deviation until the upright states all look alike.

@@ -2,12 +2,14 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from bellflow.config import Recipe
 from bellflow.learning.discriminator import Discriminator, new_judge
 from bellflow.learning.improvement import PARTICLE_BATCHES, ActorCritic, new_actor_critic
 from bellflow.learning.model import Model, Predictor, new_model
+from bellflow.learning.networks import Network
 from bellflow.learning.optimiser import trainable
 from bellflow.learning.policy import Policy, with_constant_std
 from bellflow.learning.scaling import Statistics
@@ -57,11 +59,21 @@ class State(NamedTuple):
         agent = self.agent._replace(actor=trainable(policy.actor))
         return self._replace(agent=agent, policy=policy, data_policy=policy)
 
+    def for_fewer_inputs(self, share: float) -> "State":
+        """Untrained networks, as they would have been drawn had only this share of their inputs been there."""
+
+        model, agent = jax.tree.map(
+            lambda part: part.with_input_gain(share**-0.5) if isinstance(part, Network) else part,
+            (self.model, self.agent),
+            is_leaf=lambda part: isinstance(part, Network),
+        )
+        return self._replace(model=model, agent=agent)
+
 
 def initial_state(sizes: Sizes, recipe: Recipe, seed: int, *, discriminates: bool = False) -> State:
     rng = Phase.WEIGHTS.rng(seed)
     state_size = sizes.observation + sizes.memory
-    statistics = Statistics.empty(sizes, recipe.damp_impulses, recipe.robust_scale)
+    statistics = Statistics.empty(sizes, recipe.damp_impulses, recipe.robust_scale, recipe.ignore_derived)
     agent = new_actor_critic(rng, state_size, sizes.action, recipe)
     policy = Policy(agent.actor.weights, statistics.observation_scale())
     return State(

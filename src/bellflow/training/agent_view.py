@@ -33,7 +33,7 @@ def dynamics_for_agent(
     centre, unit = statistics.reward_units(bool(statistics.endings[0] or rules.termination_rule))
     worst, best = (np.array(reward_range or statistics.reward_range) - centre) / unit / (1 - discount)
     worst, best = min(worst, 0), max(best, 0)
-    observation, outcome = statistics.observation_scale(), statistics.outcome_scale()
+    observation, outcome = statistics.observation_scale(), statistics.outcome_scale().scale
     gain = np.append(observation.gain[: rules.history.sensed], 1 / unit)
     states = np.array([statistics.observation.low, statistics.observation.high])
     state_bounds = _widened(observation.standardise(states), recipe.range_margin).clip(-STATE_LIMIT, STATE_LIMIT)

@@ -33,8 +33,9 @@ def batches_of(rows: Transitions, label: Labeller, statistics: Statistics, model
     steps = label(rows)
     if (unknown := np.isnan(steps.outcome[:, 0])).any():
         guessed = to_batches(label(rows[unknown]), statistics, 1).inputs[:, 0]
-        outcome = statistics.outcome_scale().restore(model.predictor(0).outcomes(guessed)[0].mean(0))
         observation, filled = steps.observation[unknown], steps.next_observation.copy()
+        scale = statistics.outcome_scale().at(observation)
+        outcome = scale.restore(model.predictor(0).outcomes(guessed)[0].mean(0))
         sensed = observation[:, : label.history.sensed] + outcome[:, :-1]
         filled[unknown] = label.history.push(observation, rows["action"][unknown], sensed)
         steps = steps._replace(next_observation=filled)

@@ -7,7 +7,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from bellflow.config import METHOD_DEFAULTS, PER_ACTION_SETTINGS, Config, Recipe, parse_config, unused_by
+from bellflow.config import (
+    METHOD_DEFAULTS,
+    PER_ACTION_SETTINGS,
+    Config,
+    Recipe,
+    may_ignore,
+    parse_config,
+    unused_by,
+)
 from bellflow.errors import UsageError
 from bellflow.io.labelling import Labeller
 from bellflow.io.run_folder import Run
@@ -63,6 +71,8 @@ def inherited_state(earlier: Run, run: Run, label: Labeller, rows: Transitions) 
     """The earlier run's weights, with the statistics of the new run's `rows` under its own rules."""
     state = earlier.load_state()
     fresh = run.fresh_state()
+    if may_ignore(run.config) and state.statistics.is_ignored is not None:
+        fresh = fresh._replace(statistics=fresh.statistics._replace(is_ignored=state.statistics.is_ignored))
     model = state.model if state.has_model else fresh.model
     state = state._replace(statistics=fresh.statistics, model=model, particles=fresh.particles, discriminator=None)
     if jax.tree.map(np.shape, state) != jax.tree.map(np.shape, fresh):

@@ -11,6 +11,7 @@ from functools import partial
 import jax
 import numpy as np
 
+from bellflow.config import may_ignore
 from bellflow.deployment.world_model import WorldModel
 from bellflow.errors import LearningDiverged
 from bellflow.io.labelling import Labeller
@@ -52,6 +53,7 @@ class Learner:
         self._warmup_steps = run.config.warmup_steps or 1
         self._interface, self._actions = run.interface, run.interface.actions
         self._clones_controller = run.config.controller is not None
+        self._may_ignore = run.method == "online" and may_ignore(run.config)
         self._actor_rate = self._recipe.actor_learning_rate
         self.label = Labeller(run.interface, functions, hides_rewards=run.method == "gail")
 
@@ -62,7 +64,13 @@ class Learner:
             return state, {}
         statistics = state.statistics.including(self.label(new), data["observation"])
         require_finite(state, "reward", (statistics.outcome.mean, statistics.outcome.squared_deviations))
-        measurements, branch_errors = {}, state.branch_errors
+        measurements: Row = {}
+        branch_errors = state.branch_errors
+        if self._may_ignore and not state.statistics.transitions and not self._clones_controller:
+            statistics = statistics.ignoring_derived(new["next_observation"])
+            if ignored := len(statistics.ignored):
+                state = state.for_fewer_inputs(1 - ignored / (len(statistics.start.mean) + self._actions.size))
+                measurements["ignored_observations"] = ignored
         if not self._is_first(state):
             tests = to_batches(self.label(new), state.statistics, len(new))
             predicted = state.predictor.outcomes(tests.inputs)[0].mean(0)

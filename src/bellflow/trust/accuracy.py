@@ -47,9 +47,10 @@ def calibration(model: WorldModel, rows: Transitions) -> Calibration:
     means, stds = model.predictor.outcomes(model.inputs(rows["observation"], rows["action"]))
     change = (rows["next_observation"] - rows["observation"])[:, : model.interface.history.sensed]
     outcome = np.column_stack([change, rows["reward"]])
-    errors = np.abs(model.outcome_scale.standardise(outcome) - means.mean(0))
+    scale = model.outcome_scale.at(rows["observation"])
+    errors = np.abs(scale.standardise(outcome) - means.mean(0))
     spread = np.sqrt(means.var(0) + (stds**2).mean(0))
-    counted = (model.outcome_scale.std > 0) & ~np.isnan(errors)
+    counted = (scale.std > 0) & ~np.isnan(errors)
     observed = [(errors <= ndtri((1 + level) / 2) * spread)[counted] for level in _LEVELS]
     return Calibration(_LEVELS, [float(inside.mean()) if inside.size else 1.0 for inside in observed])
 

@@ -52,7 +52,8 @@ def certified_constants(model: WorldModel, policy: Policy, norm: Norm) -> Consta
     actions, predictor = model.interface.actions, model.predictor
     state_gain, action_gain = norm.observation * model.observation_scale.gain, norm.action * actions.scale.gain
     by_state, by_action = np.append(state_gain, 0 * action_gain), np.append(0 * state_gain, action_gain)
-    change_gain, reward_gain = model.outcome_scale.std[:-1] / norm.observation, model.outcome_scale.std[-1]
+    outcome_std = model.outcome_scale.scale.std
+    change_gain, reward_gain = outcome_std[:-1] / norm.observation, outcome_std[-1]
     to_next, to_reward = np.append(change_gain, 0), np.append(0 * change_gain, reward_gain)
 
     def through_model(input_gain: Array, output_gain: Array) -> float:
