@@ -5,8 +5,11 @@ import pytest
 
 import bellflow
 from bellflow.errors import UsageError
+from bellflow.io.labelling import Labeller
+from bellflow.training.agent_view import dynamics_for_agent
 from bellflow.training.cutting import is_stuck
-from bellflow.types import Actor
+from bellflow.training.learner import Learner
+from bellflow.types import Actor, UserFunctions
 from tasks import QUICK, Slider
 
 
@@ -65,3 +68,26 @@ def test_a_simulator_is_reset_when_stuck_but_hardware_is_not(settings, first_len
 def test_the_environments_rewards_cut_nothing_when_others_are_optimised():
     with pytest.raises(UsageError, match="stuck_steps has no effect"):
         bellflow.train(Mishap(), stuck_steps=50, reward_fn="tasks:anything")
+
+
+@pytest.mark.parametrize(("window", "traps"), [(None, 5), (52, 3), (40, 0)])
+def test_the_end_of_a_cut_episode_is_a_trap_for_the_agent_alone(window, traps):
+    agent = bellflow.train(Mishap(), steps=400, simulator=True, window=window, **QUICK)
+    rows, learner = agent.transitions(), Learner(agent.run, UserFunctions(), 0)
+    learner.truncate(agent.state, rows[:350])
+    found = learner.truncate(agent.state, rows)
+    drawn = found.sample(np.random.default_rng(0), 5_000)
+    marked = drawn[drawn["unsafe"]]
+    assert {(row["episode"], row["step"]) for row in marked} == {(2, 50 - age) for age in range(traps)}
+    assert found.trap_reward == (-1 if traps else None)
+    assert not rows["unsafe"].any()
+    assert not agent.model.predictor.ending_chances(rows["observation"]).any()
+
+
+def test_a_trap_is_worth_its_reward_for_ever(slider_agent):
+    state, interface = slider_agent.state, slider_agent.run.interface
+    label, config = Labeller(interface, UserFunctions()), slider_agent.config
+    dynamics, _ = dynamics_for_agent(state, interface.actions, label, config, 0.9, lambda one: one, trap_reward=-2)
+    centre, unit = state.statistics.reward_units(may_terminate=False)
+    assert dynamics.ending_values[1] * unit + centre / 0.1 == pytest.approx(-20)
+    assert dynamics.predictor.endings_seen.tolist() == [0, 1]

@@ -134,6 +134,8 @@ class Recipe(BaseModel):
     """The acting policy averages about this many rounds of the learning one. Above 1, the ball holds it alone."""
     policy_averaging: int = Field(24, ge=1)
     """The delivered policy averages the weights of about this many rounds; 1 is the latest alone."""
+    stuck_is_final: bool = True
+    """Until an episode terminates, the agent takes the states where stuck ones were cut to have no way out."""
     early_homing: float = Field(3.0, ge=0)
     """An early charge for leaving the start's pose, if no episode ends. With n actions, 1 - 3/n of it applies."""
     pessimism: float = Field(0.03, ge=0)
@@ -238,6 +240,7 @@ CAUTIOUS: dict[str, Any] = {
     "model_sharp": False,
     "noise_slope": False,
     "acting_averaging": 1,
+    "stuck_is_final": False,
     "batch_size": 128,
     "overlap_fit": False,
     "gradient_limit": 0.0,
@@ -324,14 +327,15 @@ def unused_by(method: Method) -> tuple[str, ...]:
     """The settings that mean nothing to a kind of run."""
     of_logs = "rounds", "pessimism", "clone_radius"
     of_gail = "demonstration_share", "demonstration_pull", "discriminator_penalty", "stray_steps"
-    of_steps = "steps", "warmup_steps", "eval_every", "controller", "stuck_steps", "overlap_fit", "ignore_derived"
+    of_steps = "steps", "warmup_steps", "eval_every", "controller", "stuck_steps", "overlap_fit"
+    of_online = "ignore_derived", "stuck_is_final"
     of_environments, of_rewards = ("env_kwargs", "simulator"), ("reward_fn", "stuck_steps", "early_homing")
     of_clones = "batch_size", "damp_impulses", "policy", "policy_spectral_norm", "agent_width", "agent_updates"
     return {
         "online": (*of_logs, *of_gail),
-        "offline": (*of_steps, *of_environments, *of_gail),
-        "fit": (*of_steps, *of_environments, *of_gail, *of_logs),
-        "gail": (*of_logs, *of_rewards, "controller", "ignore_derived", "beta_tolerance", "beta_errors"),
+        "offline": (*of_steps, *of_online, *of_environments, *of_gail),
+        "fit": (*of_steps, *of_online, *of_environments, *of_gail, *of_logs),
+        "gail": (*of_logs, *of_rewards, *of_online, "controller", "beta_tolerance", "beta_errors"),
         "bc": (*of_steps, "stray_steps", "rounds", *RULES, *(set(Recipe.model_fields) - {"gamma", *of_clones})),
     }[method]
 

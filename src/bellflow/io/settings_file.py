@@ -19,6 +19,7 @@ _IMPLIED_BY_FORMAT_2 = {
     "model_sharp": False,
     "noise_slope": False,
     "acting_averaging": 1,
+    "stuck_is_final": False,
 }
 _IMPLIED_BY_FORMAT_1 = _IMPLIED_BY_FORMAT_2 | {
     "stuck_steps": 0,

@@ -27,8 +27,12 @@ def dynamics_for_agent(
     discount: float,
     amend: Amendment,
     reward_range: tuple[float, float] | None = None,
+    trap_reward: float | None = None,
 ) -> tuple[Dynamics, Array]:
-    """The dynamics, and the range of values that are possible in it. By default, rewards span the data's."""
+    """The dynamics, and the range of values that are possible in it. By default, rewards span the data's.
+
+    With a `trap_reward`, the model's unsafe endings are traps, where that reward goes on for ever.
+    """
     statistics = state.statistics
     centre, unit = statistics.reward_units(bool(statistics.endings[0] or rules.termination_rule))
     worst, best = (np.array(reward_range or statistics.reward_range) - centre) / unit / (1 - discount)
@@ -37,10 +41,14 @@ def dynamics_for_agent(
     gain = np.append(observation.gain[: rules.history.sensed], 1 / unit)
     states = np.array([statistics.observation.low, statistics.observation.high])
     state_bounds = _widened(observation.standardise(states), recipe.range_margin).clip(-STATE_LIMIT, STATE_LIMIT)
+    # Were a failed check worth 0, a task with negative rewards would teach the policy to seek it.
+    predictor, unsafe_value = state.predictor, worst
+    if trap_reward is not None:
+        predictor = predictor._replace(endings_seen=np.array([0, 1]))
+        unsafe_value = (trap_reward - centre) / unit / (1 - discount)
     learned = LearnedDynamics(
-        predictor=state.predictor,
-        # Were a failed check worth 0, a task with negative rewards would teach the policy to seek it.
-        ending_values=np.array([0, worst]),
+        predictor=predictor,
+        ending_values=np.array([0, unsafe_value]),
         outcome_slope=outcome.std * gain,
         outcome_offset=(outcome.mean - np.append(np.zeros(rules.history.sensed), centre)) * gain,
         noise_gain=recipe.model_noise,

@@ -1,4 +1,4 @@
-"""When an episode is no longer worth its real steps. A cut is a time limit: values carry on past it."""
+"""When an episode is no longer worth its real steps, and where such episodes were stuck."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,6 +17,7 @@ _STRAY_MARGIN = 0.5
 _RECENT_ROWS, _CHECK_EVERY = 5_000, 10
 _CLEAR_SHORTFALL = 0.5
 """In standard deviations of the recent rewards."""
+_TRAPPED_STEPS = 5
 
 
 def cut_for(config: Config, demonstrated: Array | None) -> Cut | None:
@@ -55,3 +56,18 @@ def is_stuck(rows: Transitions, steps: int) -> bool:
         return False
     best, now = max(rewards[end - steps : end].mean() for end in ends), rewards[-steps:].mean()
     return bool(now < best - _CLEAR_SHORTFALL * rewards.std() and now < rewards[step < steps].mean())
+
+
+class Traps:
+    """Finds the last few rows of each episode that `cut` ended, in data that only grows."""
+
+    def __init__(self, cut: Cut) -> None:
+        self._cut, self._judged = cut, 0
+        self._rows: list[int] = []
+
+    def rows_of(self, data: Transitions) -> Array:
+        for last in self._judged + np.flatnonzero(data["truncated"][self._judged :]):
+            if data["step"][last] >= _TRAPPED_STEPS and self._cut(data[:last]):
+                self._rows += range(last + 1 - _TRAPPED_STEPS, last + 1)
+        self._judged = len(data)
+        return np.array(self._rows, np.intp)

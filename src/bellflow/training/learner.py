@@ -29,6 +29,7 @@ from bellflow.learning.rollouts import Ball, draw
 from bellflow.learning.state import EXPLORING_STD, State
 from bellflow.learning.trust_region import project
 from bellflow.training.agent_view import dynamics_for_agent
+from bellflow.training.cutting import Traps, cut_for
 from bellflow.training.fitting import batches_of, cloning_data, with_trend
 from bellflow.training.sampling import Window, truncate
 from bellflow.trust.branches import pooled_beta, round_errors
@@ -54,6 +55,8 @@ class Learner:
         self._interface, self._actions = run.interface, run.interface.actions
         self._clones_controller = run.config.controller is not None
         self._may_ignore = run.method == "online" and may_ignore(run.config)
+        cut = cut_for(run.config, None) if run.method == "online" and self._recipe.stuck_is_final else None
+        self._traps = Traps(cut) if cut else None
         self._actor_rate = self._recipe.actor_learning_rate
         self.label = Labeller(run.interface, functions, hides_rewards=run.method == "gail")
 
@@ -92,7 +95,11 @@ class Learner:
         return state, measurements
 
     def truncate(self, state: State, data: Transitions) -> Window:
-        return truncate(data, self._recipe, episodes_end=state.statistics.endings.any())
+        episodes_end = state.statistics.endings.any()
+        window = truncate(data, self._recipe, episodes_end)
+        if self._traps is None or episodes_end:
+            return window
+        return window.with_traps(len(data) - self._traps.rows_of(data))
 
     def fit(self, state: State, window: Window) -> tuple[State, Row]:
         recipe, model = self._recipe, state.model
@@ -175,7 +182,7 @@ class Learner:
         discount = recipe.gamma if recipe.objective == "actor-critic" else beta
         amend = partial(self._amend, state, window)
         dynamics, value_range = dynamics_for_agent(
-            state, self._actions, self.label, recipe, discount, amend, self._reward_range
+            state, self._actions, self.label, recipe, discount, amend, self._reward_range, window.trap_reward
         )
         count = recipe.agent_updates * recipe.batch_size
         starts = self._states(state, window.sample(rng, count, recent=recipe.recent_starts))

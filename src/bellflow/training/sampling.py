@@ -6,7 +6,7 @@ import numpy as np
 
 from bellflow.config import Recipe
 from bellflow.io.journal import episode_indices
-from bellflow.types import Transitions
+from bellflow.types import Array, Transitions
 
 _RANK_POWER, _LEAST_WEIGHT = 5, 0.01
 
@@ -17,6 +17,17 @@ class Window(NamedTuple):
     late_step_weight: float
     demonstrations: Transitions | None = None
     """They have a fixed share of every sample."""
+    traps: Array | None = None
+    """Indices of rows that the agent should take to lead nowhere. Samples mark them as unsafe endings."""
+
+    @property
+    def trap_reward(self) -> float | None:
+        return None if self.traps is None else float(self.rows["reward"][self.traps].mean())
+
+    def with_traps(self, ages: Array) -> "Window":
+        """An age of 1 is the latest row."""
+        traps = len(self.rows) - ages[ages <= len(self.rows)]
+        return self._replace(traps=traps) if len(traps) else self
 
     def sample(self, rng: np.random.Generator, count: int, *, recent: bool = False) -> Transitions:
         """With `recent`, the latest rows are favoured: a soft form of truncation."""
@@ -29,6 +40,8 @@ class Window(NamedTuple):
             )
             chosen = rng.choice(chosen, count, p=weights / weights.sum())
         drawn = self.rows.take(chosen)
+        if self.traps is not None:
+            drawn["unsafe"] |= np.isin(chosen, self.traps)
         if self.demonstrations is not None:
             shown = rng.random(count) < self.recipe.demonstration_share
             drawn[shown] = self.demonstrations.take(rng.integers(len(self.demonstrations), size=shown.sum()))
