@@ -1,11 +1,16 @@
 """Episodes that are stuck are cut, and no others."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.special import logit
 
 import bellflow
+from bellflow.config import Recipe
 from bellflow.errors import UsageError
 from bellflow.io.labelling import Labeller
+from bellflow.learning.networks import Layer
+from bellflow.learning.optimiser import trainable
 from bellflow.training.agent_view import dynamics_for_agent
 from bellflow.training.cutting import is_stuck
 from bellflow.training.learner import Learner
@@ -41,6 +46,8 @@ def test_stuck_means_needlessly_worse_than_a_fresh_start(episodes, expected, uni
 class Mishap(Slider):
     """Reward 1 a step, but -1 from step 20 of the third episode on."""
 
+    good_steps = 320
+
     def __init__(self):
         super().__init__(length=150)
         self.taken = 0
@@ -48,7 +55,7 @@ class Mishap(Slider):
     def step(self, action):
         observation, _, *rest = super().step(action)
         self.taken += 1
-        return observation, 1.0 if self.taken <= 320 else -1.0, *rest
+        return observation, 1.0 if self.taken <= self.good_steps else -1.0, *rest
 
 
 @pytest.mark.parametrize(
@@ -70,24 +77,40 @@ def test_the_environments_rewards_cut_nothing_when_others_are_optimised():
         bellflow.train(Mishap(), stuck_steps=50, reward_fn="tasks:anything")
 
 
-@pytest.mark.parametrize(("window", "traps"), [(None, 5), (52, 3), (40, 0)])
-def test_the_end_of_a_cut_episode_is_a_trap_for_the_agent_alone(window, traps):
-    agent = bellflow.train(Mishap(), steps=400, simulator=True, window=window, **QUICK)
+class LateMishap(Mishap):
+    """The mishap comes at step 100 of the third episode."""
+
+    good_steps = 400
+
+
+@pytest.mark.parametrize(
+    ("task", "window", "trapped"),
+    [
+        (LateMishap, None, range(61, 111)),
+        (LateMishap, 42, range(108, 111)),
+        (LateMishap, 30, ()),
+        (Mishap, None, ()),
+    ],
+)
+def test_the_stuck_steps_after_a_good_start_are_traps_for_the_agent_alone(task, window, trapped):
+    agent = bellflow.train(task(), steps=450, simulator=True, window=window, **QUICK)
     rows, learner = agent.transitions(), Learner(agent.run, UserFunctions(), 0)
-    learner.truncate(agent.state, rows[:350])
-    found = learner.truncate(agent.state, rows)
-    drawn = found.sample(np.random.default_rng(0), 5_000)
-    marked = drawn[drawn["unsafe"]]
-    assert {(row["episode"], row["step"]) for row in marked} == {(2, 50 - age) for age in range(traps)}
-    assert found.trap_reward == (-1 if traps else None)
+    learner.truncate(agent.state, rows[:410])
+    drawn = learner.truncate(agent.state, rows).sample(np.random.default_rng(0), 20_000)
+    assert {(row["episode"], row["step"]) for row in drawn[drawn["unsafe"]]} == {(2, step) for step in trapped}
     assert not rows["unsafe"].any()
     assert not agent.model.predictor.ending_chances(rows["observation"]).any()
 
 
-def test_a_trap_is_worth_its_reward_for_ever(slider_agent):
+@pytest.mark.parametrize(("stuck_share", "hazard"), [(0.3, 0), (0.6, 0), (0.8, 0.05), (1 - 1e-6, 0.1)])
+def test_a_state_seen_mostly_when_stuck_may_yield_the_stuck_reward_for_ever(slider_agent, stuck_share, hazard):
     state, interface = slider_agent.state, slider_agent.run.interface
-    label, config = Labeller(interface, UserFunctions()), slider_agent.config
-    dynamics, _ = dynamics_for_agent(state, interface.actions, label, config, 0.9, lambda one: one, trap_reward=-2)
+    weight, _ = state.model.ending.weights.heads[0]
+    head = Layer(0 * weight, np.full(2, (logit(stuck_share) + 3) / 4, np.float32))
+    ending = trainable(state.model.ending.weights._replace(heads=(head,)))
+    state, label = state._replace(model=state.model._replace(ending=ending)), Labeller(interface, UserFunctions())
+    dynamics, _ = dynamics_for_agent(state, interface.actions, label, Recipe(), 0.9, lambda d: d, trap_reward=-2)
+    step = dynamics.step(jnp.zeros((1, 2)), jnp.zeros((1, 1)), jnp.zeros((1, 2)), 0)
     centre, unit = state.statistics.reward_units(may_terminate=False)
-    assert dynamics.ending_values[1] * unit + centre / 0.1 == pytest.approx(-20)
-    assert dynamics.predictor.endings_seen.tolist() == [0, 1]
+    assert step.survival[0] == pytest.approx(1 - hazard, abs=1e-5)
+    assert step.end_value[0] * unit == pytest.approx(hazard * (-2 - centre) / 0.1, abs=1e-4)

@@ -135,7 +135,7 @@ class Recipe(BaseModel):
     policy_averaging: int = Field(24, ge=1)
     """The delivered policy averages the weights of about this many rounds; 1 is the latest alone."""
     stuck_is_final: bool = True
-    """Until an episode terminates, the agent takes the states where stuck ones were cut to have no way out."""
+    """Until an episode terminates, the agent takes states that are seen mostly when stuck to have no way out."""
     early_homing: float = Field(3.0, ge=0)
     """An early charge for leaving the start's pose, if no episode ends. With n actions, 1 - 3/n of it applies."""
     pessimism: float = Field(0.03, ge=0)

@@ -16,6 +16,8 @@ from bellflow.types import Array
 Rule = Callable[[Array, Array, Array], Array]
 """A user's function of batches of flat observations, actions and next observations, in the task's units."""
 
+_TRAP_SHARE, _TRAP_HAZARD = 0.6, 0.1
+
 
 class Imagined(NamedTuple):
     """A batch of model steps. The value of each is reward + gamma * (survival * V(next_state) + end_value)."""
@@ -59,6 +61,8 @@ class LearnedDynamics:
     outcome_slope: Array
     outcome_offset: Array
     """Turn a standardised outcome into a change of state and the agent's reward."""
+    has_traps: Array
+    """Whether the second kind of ending stands for being stuck."""
     noise_gain: Array
     state_bounds: Array
     reward_bounds: Array
@@ -87,6 +91,9 @@ class LearnedDynamics:
         next_state = self._moved(state, command, outcome[:, :-1] + scatter).clip(*self.state_bounds)
         reward = outcome[:, -1].clip(*self.reward_bounds)
         terminates, trips = self.predictor.ending_chances(next_state).T
+        # A state that episodes also pass through freely is no trap.
+        hazard = _TRAP_HAZARD * jnp.maximum(trips - _TRAP_SHARE, 0) / (1 - _TRAP_SHARE)
+        trips = jnp.where(self.has_traps, hazard, trips)
 
         restore = self.observation_scale.restore
         transition = restore(state), self.action_scale.restore(command), restore(next_state)

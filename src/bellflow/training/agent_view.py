@@ -49,6 +49,7 @@ def dynamics_for_agent(
     learned = LearnedDynamics(
         predictor=predictor,
         ending_values=np.array([0, unsafe_value]),
+        has_traps=trap_reward is not None,
         outcome_slope=outcome.std * gain,
         outcome_offset=(outcome.mean - np.append(np.zeros(rules.history.sensed), centre)) * gain,
         noise_gain=recipe.model_noise,

@@ -17,7 +17,6 @@ _STRAY_MARGIN = 0.5
 _RECENT_ROWS, _CHECK_EVERY = 5_000, 10
 _CLEAR_SHORTFALL = 0.5
 """In standard deviations of the recent rewards."""
-_TRAPPED_STEPS = 5
 
 
 def cut_for(config: Config, demonstrated: Array | None) -> Cut | None:
@@ -27,9 +26,13 @@ def cut_for(config: Config, demonstrated: Array | None) -> Cut | None:
         margin = _STRAY_MARGIN * np.ptp(demonstrated, axis=0)
         low, high = demonstrated.min(0) - margin, demonstrated.max(0) + margin
         return partial(has_strayed, steps=steps, low=low, high=high) if steps else None
-    by_default = _STUCK_STEPS * bool(config.simulator and not config.reward_fn)
-    steps = by_default if config.stuck_steps is None else config.stuck_steps
+    steps = stuck_steps(config)
     return partial(is_stuck, steps=steps) if steps else None
+
+
+def stuck_steps(config: Config) -> int:
+    by_default = _STUCK_STEPS * bool(config.simulator and not config.reward_fn)
+    return by_default if config.stuck_steps is None else config.stuck_steps
 
 
 def has_strayed(rows: Transitions, steps: int, low: Array, high: Array) -> bool:
@@ -59,15 +62,16 @@ def is_stuck(rows: Transitions, steps: int) -> bool:
 
 
 class Traps:
-    """Finds the last few rows of each episode that `cut` ended, in data that only grows."""
+    """Finds the stuck rows of each episode that was cut after it had gone well, in data that only grows."""
 
-    def __init__(self, cut: Cut) -> None:
-        self._cut, self._judged = cut, 0
+    def __init__(self, steps: int) -> None:
+        self._steps, self._judged = steps, 0
         self._rows: list[int] = []
 
     def rows_of(self, data: Transitions) -> Array:
         for last in self._judged + np.flatnonzero(data["truncated"][self._judged :]):
-            if data["step"][last] >= _TRAPPED_STEPS and self._cut(data[:last]):
-                self._rows += range(last + 1 - _TRAPPED_STEPS, last + 1)
+            # One that was poor from its first step may only have had a hard start.
+            if data["step"][last] >= 2 * self._steps and is_stuck(data[:last], self._steps):
+                self._rows += range(last + 1 - self._steps, last + 1)
         self._judged = len(data)
         return np.array(self._rows, np.intp)

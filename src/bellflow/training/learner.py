@@ -29,7 +29,7 @@ from bellflow.learning.rollouts import Ball, draw
 from bellflow.learning.state import EXPLORING_STD, State
 from bellflow.learning.trust_region import project
 from bellflow.training.agent_view import dynamics_for_agent
-from bellflow.training.cutting import Traps, cut_for
+from bellflow.training.cutting import Traps, stuck_steps
 from bellflow.training.fitting import batches_of, cloning_data, with_trend
 from bellflow.training.sampling import Window, truncate
 from bellflow.trust.branches import pooled_beta, round_errors
@@ -55,8 +55,8 @@ class Learner:
         self._interface, self._actions = run.interface, run.interface.actions
         self._clones_controller = run.config.controller is not None
         self._may_ignore = run.method == "online" and may_ignore(run.config)
-        cut = cut_for(run.config, None) if run.method == "online" and self._recipe.stuck_is_final else None
-        self._traps = Traps(cut) if cut else None
+        steps = stuck_steps(run.config) if run.method == "online" and self._recipe.stuck_is_final else 0
+        self._traps = Traps(steps) if steps else None
         self._actor_rate = self._recipe.actor_learning_rate
         self.label = Labeller(run.interface, functions, hides_rewards=run.method == "gail")
 

@@ -22,7 +22,7 @@ class Window(NamedTuple):
 
     @property
     def trap_reward(self) -> float | None:
-        return None if self.traps is None else float(self.rows["reward"][self.traps].mean())
+        return None if self.traps is None else float(np.median(self.rows["reward"][self.traps]))
 
     def with_traps(self, ages: Array) -> "Window":
         """An age of 1 is the latest row."""
