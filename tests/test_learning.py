@@ -59,6 +59,10 @@ def test_the_policy_and_the_model_are_right_on_the_slider(slider_agent):
     assert slider_agent.model.predict([30.0, 7.0], [0.0]).uncertainty > 10 * step.uncertainty.max()
 
 
+def test_without_the_early_entropy_floor_the_policy_is_nearer_the_best():
+    np.testing.assert_allclose(train(Slider(), early_rounds=1).act(POSITIONS), BEST_ACTIONS, atol=0.25)
+
+
 def test_truncation_is_not_termination():
     assert critic_value(train(Counter(terminates=False), steps=2500, early_rounds=1), [0, 7]) == pytest.approx(
         10, abs=0.2

@@ -41,6 +41,7 @@ def test_a_run_of_an_earlier_format_keeps_its_recipe_and_can_be_resumed_twice(ve
     shutil.copytree(Path(__file__).with_name("stored") / str(version) / "online", "run")
     before = bellflow.load("run").config
     assert {before.model_linear_path, before.damp_impulses, before.overlap_fit} == {version == 2}
+    assert version == 2 or not before.stuck_steps
     assert not (before.long_strides or before.recent_starts or before.robust_scale or before.model_sharp)
     assert (before.gamma, before.beta, before.noise_slope, before.acting_averaging) == (0.995, 0.9, False, 1)
     bellflow.resume("run", steps=60)

@@ -54,7 +54,7 @@ class Learner:
         self._warmup_steps = run.config.warmup_steps or 1
         self._interface, self._actions = run.interface, run.interface.actions
         self._clones_controller = run.config.controller is not None
-        self._may_ignore = run.method == "online" and may_ignore(run.config)
+        self._may_ignore = run.method == "online" and may_ignore(run.config) and not self._clones_controller
         steps = stuck_steps(run.config) if run.method == "online" and self._recipe.stuck_is_final else 0
         self._traps = Traps(steps) if steps else None
         self._actor_rate = self._recipe.actor_learning_rate
@@ -69,10 +69,11 @@ class Learner:
         require_finite(state, "reward", (statistics.outcome.mean, statistics.outcome.squared_deviations))
         measurements: Row = {}
         branch_errors = state.branch_errors
-        if self._may_ignore and not state.statistics.transitions and not self._clones_controller:
+        if self._may_ignore and not state.statistics.transitions:
             statistics = statistics.ignoring_derived(new["next_observation"])
             if ignored := len(statistics.ignored):
-                state = state.for_fewer_inputs(1 - ignored / (len(statistics.start.mean) + self._actions.size))
+                sizes = self._interface.sizes
+                state = state.for_fewer_inputs(1 - ignored / (sizes.observation + sizes.action))
                 measurements["ignored_observations"] = ignored
         if not self._is_first(state):
             tests = to_batches(self.label(new), state.statistics, len(new))
