@@ -71,7 +71,7 @@ def model_free(name: str, env: Timed) -> None:
 
 
 def mbpo(env: Timed) -> None:
-    """mbrl-lib's preset for the task. Its Hydra does not run on Python 3.11, so the parts are built here."""
+    """mbrl-lib's preset for the task. Its Hydra does not run on a current Python, so the parts are built here."""
     import torch
     from mbrl.algorithms import mbpo as algorithm
     from mbrl.env import termination_fns

@@ -8,7 +8,7 @@ from dataclasses import replace
 import bellflow
 
 
-def keep(at: "bellflow.Progress") -> None:
+def keep(at: bellflow.Progress) -> None:
     if at.steps % 500 == 0 and "model_loss" in at.metrics:
         copy = replace(at.agent.run, folder=at.agent.folder / "stages" / f"{at.steps:06}")
         copy.folder.mkdir(parents=True)

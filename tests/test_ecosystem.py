@@ -40,7 +40,6 @@ def test_a_held_action_is_let_go_when_the_check_fails():
     assert rows["unsafe"].all() and rows["next_observation"][:, 0].max() < 1.35
 
 
-@pytest.mark.skipif(sys.version_info >= (3, 13), reason="dm_control has no wheels there")
 def test_deepmind_control_is_a_simulator_whose_episodes_replay():
     task = ["train", "dm_control/cartpole-swingup-v0", "--action-repeat", "4", "--warmup-steps", "1000"]
     assert (
@@ -109,7 +108,7 @@ def test_a_round_fetches_from_the_device_once(monkeypatch):
         ("ray", "sweep Pendulum-v1 --out sweep", "sweep"),
         ("tensorboard.summary", "train Pendulum-v1 --tensorboard", "tensorboard"),
         ("imageio_ffmpeg", "evaluate run --video", "video"),
-        ("dm_control", "train dm_control/cheetah-run-v0", "all"),
+        ("dm_control", "train dm_control/cheetah-run-v0", "dm-control"),
     ],
 )
 def test_a_missing_extra_names_its_install_command(module, arguments, extra, monkeypatch, capsys):

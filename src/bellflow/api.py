@@ -1,6 +1,6 @@
 """The public functions. Each imports what it needs when called, so `import bellflow` loads no JAX."""
 
-from __future__ import annotations
+from __future__ import annotations  # inspect.signature would otherwise need the names under TYPE_CHECKING
 
 import math
 import time

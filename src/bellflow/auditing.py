@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -26,8 +26,6 @@ from bellflow.trust.findings import Audit, LogAudit
 from bellflow.trust.log_assessment import assess_by_log, own_episodes
 from bellflow.trust.trials import gather_evidence
 from bellflow.types import RULES
-
-Findings = TypeVar("Findings", bound=Audit | LogAudit)
 
 
 def audit_agent(
@@ -88,7 +86,7 @@ def audit_by_log(
     return _keep(agent, found, new_folder(agent.folder / AUDITS, f"round-{agent.state.rounds}"))
 
 
-def _keep(agent: Agent, audit: Findings, folder: Path) -> Findings:
+def _keep[Findings: Audit | LogAudit](agent: Agent, audit: Findings, folder: Path) -> Findings:
     write_atomically(folder / "audit.json", json.dumps(asdict(audit)).encode())
     write_report(agent, agent.transitions(), audit)
     notify(f"The full report is {agent.folder / REPORT}")

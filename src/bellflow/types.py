@@ -2,21 +2,21 @@
 
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-Array: TypeAlias = Any
+type Array = Any
 """A NumPy or JAX array. Much of the code serves both, so that acting needs no compilation."""
 
-Observation: TypeAlias = Any
+type Observation = Any
 """An observation as the environment gives it: an array, or dicts and tuples of arrays."""
 
-Transitions: TypeAlias = np.ndarray
+type Transitions = np.ndarray
 """Real transitions, one record each, with the fields of `bellflow.io.journal.record_dtype`."""
 
 
-Method: TypeAlias = Literal["online", "offline", "fit", "bc", "gail"]
+type Method = Literal["online", "offline", "fit", "bc", "gail"]
 """How a run learns."""
 IMITATION: tuple[Method, ...] = "bc", "gail"
 

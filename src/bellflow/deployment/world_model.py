@@ -62,7 +62,7 @@ class WorldModel:
             uncertainty=np.sqrt(variances[..., : None if self.has_rewards else -1].mean(-1)),
         )
 
-    def without_endings(self) -> "WorldModel":
+    def without_endings(self) -> WorldModel:
         endless = copy.copy(self)
         endless.predictor = self.predictor._replace(endings_seen=np.zeros(2))
         return endless

@@ -80,7 +80,7 @@ class ActionCodec:
         """A checked copy of one action or a batch."""
         try:
             value = np.array(action, np.float64, ndmin=len(self.space.shape))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise UsageError(f"The action {action!r} is not an array of numbers.") from None
         batch_axes = value.ndim - len(self.space.shape)
         if value.shape[batch_axes:] != self.space.shape:

@@ -19,7 +19,7 @@ class Columns:
     terminated: str | None = None
     truncated: str | None = None
 
-    def completed_by(self, other: "Columns") -> "Columns":
+    def completed_by(self, other: Columns) -> Columns:
         return Columns(**{role: name or getattr(other, role) for role, name in vars(self).items()})
 
 

@@ -23,7 +23,7 @@ def on_device(name: str | None) -> AbstractContextManager[Any]:
     kind, index = parse_device(name)
     try:
         return jax.default_device(jax.devices(kind)[index])
-    except (RuntimeError, IndexError):
+    except RuntimeError, IndexError:
         found = ", ".join(f"{device.platform}:{device.id}" for device in jax.devices())
         raise UsageError(
             f"There is no device {name}: JAX finds {found}. Leave out --device. For an NVIDIA GPU, install its "

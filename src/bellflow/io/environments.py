@@ -3,7 +3,6 @@
 import ast
 import inspect
 import json
-import sys
 import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -71,7 +70,7 @@ def registration(env: Any) -> tuple[str, dict[str, Any]] | None:
 def is_json(value: Any) -> bool:
     try:
         json.dumps(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
     return True
 
@@ -99,12 +98,10 @@ def _maker(name: str) -> Any:
             import dm_control  # noqa: F401
             import shimmy  # noqa: F401
         except ImportError as error:
-            if sys.version_info >= (3, 13):
-                raise UsageError(
-                    f"{name} needs dm_control, whose dependency labmaze has no wheel past Python 3.12. Use Python "
-                    f"3.11 or 3.12, and run: {install_command('all')}"
-                ) from error
-            raise missing_extra(name, "all") from error
+            raise UsageError(
+                f"{name} needs dm_control, without its dependency labmaze, which has no build for this Python. "
+                f"Run: {install_command('dm-control')} && pip install --no-deps dm_control"
+            ) from error
     # Bellflow makes its own checks, and names the step at which one fails.
     return lambda **kwargs: gymnasium.make(env_id, **{"disable_env_checker": True, **kwargs})
 
@@ -134,7 +131,7 @@ def _returns_four_values(env: Any) -> bool:
     step = next((step for step in steps if not step.__module__.startswith("gymnasium.")), None)
     try:
         function = ast.parse(textwrap.dedent(inspect.getsource(step)))  # type: ignore[arg-type]
-    except (OSError, TypeError, SyntaxError):
+    except OSError, TypeError, SyntaxError:
         return False
     returned = [node.value for node in ast.walk(function) if isinstance(node, ast.Return)]
     return bool(returned) and all(

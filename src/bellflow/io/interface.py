@@ -71,7 +71,7 @@ class Interface(NamedTuple):
     def action_names(self) -> list[str]:
         return list(self.columns.action) or [f"action[{index}]" for index in range(self.actions.size)]
 
-    def under(self, config: Config, columns: Columns = _NO_COLUMNS) -> "Interface":
+    def under(self, config: Config, columns: Columns = _NO_COLUMNS) -> Interface:
         """The same spaces and commands, for a run that continues this one's. It may learn of further `columns`."""
         own_spaces, named = (self.observations.space, self.actions.space), self.columns.completed_by(columns)
         new = Interface.of(*own_spaces, config, self.actions.command_range, named)
@@ -88,7 +88,7 @@ class Interface(NamedTuple):
                 f"{self.actions.space}. Give the environment that the run was trained on."
             )
 
-    def lent_to(self, env: Any, config: Config) -> "Interface":
+    def lent_to(self, env: Any, config: Config) -> Interface:
         """An interface that came from logs, in the form that `env` uses."""
         space = self.observations_in(env)
         return Interface.of(space, env.action_space, config, self.actions.command_range, self.columns)

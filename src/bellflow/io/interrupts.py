@@ -17,7 +17,7 @@ class Interrupts:
         self._pending: int | None = None
 
     @contextmanager
-    def handled(self) -> Iterator["Interrupts"]:
+    def handled(self) -> Iterator[Interrupts]:
         """Take over the signals that the program has not claimed. Only the main thread may."""
         replaced = {}
         if threading.current_thread() is threading.main_thread():

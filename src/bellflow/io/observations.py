@@ -155,7 +155,7 @@ def _encode(leaf: Leaf, observation: Observation, gaps: bool) -> Array:
         for key in leaf.path:
             observation = observation[key]
         value = np.array(observation, np.float64)
-    except (LookupError, TypeError, ValueError):
+    except LookupError, TypeError, ValueError:
         raise UsageError(f"{leaf.name} is missing or is not an array of numbers.") from None
     if value.ndim == 0 and leaf.shape == (1,):
         value = value[None]

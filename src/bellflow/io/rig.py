@@ -95,7 +95,7 @@ class Rig:
                 self.observation = self.interface.history.push(before, action, self._flatten(result[0]))
                 if self._reads_rewards:
                     reward += _number("reward", result[1])
-                terminated, truncated = map(_number, ("terminated", "truncated"), result[2:4])
+                terminated, truncated = map(_number, ("terminated", "truncated"), result[2:4], strict=True)
             if terminated or truncated or (left and not self.is_safe(when)):
                 break
         self.previous_action = action
@@ -143,7 +143,7 @@ class Rig:
 def _number(field: str, value: Any) -> float:
     try:
         number = np.asarray(value, np.float64).item()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         number = np.nan
     if not np.isfinite(number):
         raise UsageError(f"{field} is {value}, not a finite number.")

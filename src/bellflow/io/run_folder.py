@@ -112,7 +112,7 @@ class Run:
         kwargs = (self.config.env_kwargs if is_own else {}) | (more_kwargs or {})
         return environments.opened(self.env if env is None else env, kwargs)
 
-    def meeting(self, env: Any, simulator: bool | None) -> "Run":
+    def meeting(self, env: Any, simulator: bool | None) -> Run:
         """The run with the settings and spaces in force with `env`, which is refused if it does not fit.
 
         A run's word that it had a simulator does not cover an environment of another class: that may be the rig.

@@ -68,7 +68,7 @@ class Model(NamedTuple):
     def predictor(self, endings_seen: Array) -> Predictor:
         return Predictor(self.members.weights, self.trend, self.ending.weights, endings_seen, self.sharpness)
 
-    def shrunk(self, share: float) -> "Model":
+    def shrunk(self, share: float) -> Model:
         """The model whose networks add only this share of their change of state to the trend."""
         mean, *spread = self.members.weights.heads
         factors = np.append(np.full(mean.bias.shape[-1] - 1, share), 1).astype(np.float32)

@@ -29,11 +29,11 @@ class Network(NamedTuple):
     linear: tuple[Layer, ...] = ()
     """At most one layer, before the hidden ones and with no activation."""
 
-    def with_linear_first(self) -> "Network":
+    def with_linear_first(self) -> Network:
         """Under residual layers, the inputs then have a linear path to the heads."""
         return Network(self.hidden[1:], self.heads, self.hidden[:1])
 
-    def with_input_gain(self, gain: float) -> "Network":
+    def with_input_gain(self, gain: float) -> Network:
         part = "linear" if self.linear else "hidden"
         first, *later = getattr(self, part)
         return self._replace(**{part: (first._replace(weight=gain * first.weight), *later)})

@@ -1,7 +1,7 @@
 """Weights together with their Adam state, and how update loops are compiled."""
 
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,25 +9,22 @@ import numpy as np
 
 from bellflow.types import Array
 
-Weights = TypeVar("Weights")
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 _MOMENTUM_DECAY, _VARIANCE_DECAY = 0.9, 0.999
 
 
-class Trainable(NamedTuple, Generic[Weights]):
+class Trainable[Weights](NamedTuple):
     weights: Weights
     updates: Array
     momentum: Weights
     variance: Weights
 
 
-def trainable(weights: Weights) -> Trainable[Weights]:
+def trainable[Weights](weights: Weights) -> Trainable[Weights]:
     zeros = jax.tree.map(np.zeros_like, weights)
     return Trainable(weights, np.zeros((), np.int32), zeros, zeros)
 
 
-def descend(
+def descend[Weights](
     current: Trainable[Weights], gradient: Weights, rate: Array, weight_decay: float = 0.0
 ) -> Trainable[Weights]:
     """One step of AdamW, in a form that compiles to three passes over the weights; Optax's takes five."""
@@ -44,12 +41,12 @@ def descend(
     return Trainable(weights, updates, momentum, variance)
 
 
-def blend(start: Weights, end: Weights, fraction: float) -> Weights:
+def blend[Weights](start: Weights, end: Weights, fraction: float) -> Weights:
     """The point `fraction` of the way from `start` to `end`."""
     return jax.tree.map(lambda a, b: (1 - fraction) * a + fraction * b, start, end)
 
 
-def clip_norm(gradient: Weights, limit: float) -> Weights:
+def clip_norm[Weights](gradient: Weights, limit: float) -> Weights:
     """A `limit` of 0 is none. Adam remembers one huge gradient for thousands of updates, and stalls in them."""
     if not limit:
         return gradient
@@ -57,7 +54,7 @@ def clip_norm(gradient: Weights, limit: float) -> Weights:
     return jax.tree.map(lambda leaf: leaf * jnp.minimum(1, limit / norm), gradient)
 
 
-def compiled(function: Function) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function once for each `recipe`, using a processor's widest vectors."""
     options = {"xla_cpu_prefer_vector_width": 512}
     return jax.jit(function, static_argnames="recipe", compiler_options=options)  # type: ignore[return-value]

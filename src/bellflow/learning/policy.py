@@ -37,7 +37,7 @@ class Gaussian(NamedTuple):
         log_density = -0.5 * noise**2 - _LOG_SQRT_2_PI - self.log_std - log_slope
         return command, log_density.sum(-1)
 
-    def kl(self, other: "Gaussian") -> Array:
+    def kl(self, other: Gaussian) -> Array:
         """KL(self || other) for each dimension. Squashing leaves it unchanged; projecting cannot raise it."""
         xp = self.mean.__array_namespace__()
         log_ratio = self.log_std - other.log_std
@@ -118,7 +118,7 @@ class Policy(NamedTuple):
     def __call__(self, observation: Array, memory: Array) -> Gaussian:
         return distribution(self.actor, agent_state(self.scale, observation, memory))
 
-    def rescaled(self, scale: Scale) -> "Policy":
+    def rescaled(self, scale: Scale) -> Policy:
         """The same policy, reading observations in another scale."""
         (weight, bias), *later = self.actor.hidden
         read, rest = np.split(weight, [len(scale.mean)])

@@ -40,7 +40,7 @@ class Scale(NamedTuple):
     def state(self, raw: Array) -> Array:
         return ((raw - self.mean) * self.gain).clip(-STATE_LIMIT, STATE_LIMIT).astype(np.float32)
 
-    def damped(self, factors: Array) -> "Scale":
+    def damped(self, factors: Array) -> Scale:
         """The scale in which the leading columns are smaller by `factors`."""
         factors = np.append(factors, np.ones(len(self.mean) - len(factors)))
         return Scale(self.mean, self.std * factors, self.gain / factors)
@@ -75,7 +75,7 @@ class Moments(NamedTuple):
     def empty(cls, size: int) -> Self:
         return cls(np.zeros(size), np.zeros(size), np.zeros(size), np.full(size, np.inf), np.full(size, -np.inf))
 
-    def including(self, new: Array) -> "Moments":
+    def including(self, new: Array) -> Moments:
         known = ~np.isnan(new)
         count = known.sum(0)
         rows = self.rows + count
@@ -148,7 +148,7 @@ class Statistics(NamedTuple):
     def reward_range(self) -> tuple[float, float]:
         return (float(self.outcome.low[-1]), float(self.outcome.high[-1])) if self.has_rewards else (0.0, 0.0)
 
-    def including(self, steps: Steps, all_observations: Array) -> "Statistics":
+    def including(self, steps: Steps, all_observations: Array) -> Statistics:
         """`all_observations` are those of the earlier steps, and then of these."""
         # A stride that doubles keeps the sample small, and nearly the same from round to round.
         sample = all_observations[:: 2 ** (len(all_observations) // (2 * _QUARTILE_ROWS)).bit_length()]
@@ -163,7 +163,7 @@ class Statistics(NamedTuple):
             self.is_ignored,
         )
 
-    def ignoring_derived(self, observations: Array) -> "Statistics":
+    def ignoring_derived(self, observations: Array) -> Statistics:
         is_impulse = np.resize(self._damping() > _CROWDED_DAMPING, observations.shape[1])
         states = self.observation.scale().standardise(observations)
         return self._replace(is_ignored=redundant_columns(states, is_impulse))

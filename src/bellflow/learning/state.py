@@ -53,13 +53,13 @@ class State(NamedTuple):
         """Whether the policy is more than untrained or a clone."""
         return bool(self.agent.actor.updates)
 
-    def exploring(self) -> "State":
+    def exploring(self) -> State:
         """A clone ready for real steps. Its own deviation may vanish off its data, where the ball would pin it."""
         policy = self.policy._replace(actor=with_constant_std(self.policy.actor, EXPLORING_STD))
         agent = self.agent._replace(actor=trainable(policy.actor))
         return self._replace(agent=agent, policy=policy, data_policy=policy)
 
-    def for_fewer_inputs(self, share: float) -> "State":
+    def for_fewer_inputs(self, share: float) -> State:
         """Untrained networks, as they would have been drawn had only this share of their inputs been there."""
 
         model, agent = jax.tree.map(

@@ -87,7 +87,7 @@ class Dataset:
             return None
         return float(np.nansum(self.rewards) / max(np.count_nonzero(self.first_steps == 0), 1))
 
-    def in_order_of(self, columns: Columns, sizes: tuple[int, int], owner: str) -> "Dataset":
+    def in_order_of(self, columns: Columns, sizes: tuple[int, int], owner: str) -> Dataset:
         """This log with its columns arranged like `owner`'s. It is refused if they are other quantities."""
         own = self.observations.shape[1], self.actions.shape[1]
         if own != sizes:

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from bellflow.errors import UsageError
 from bellflow.io.columns import Columns, fold, positions
@@ -15,8 +15,6 @@ NUMERIC_ROLES = "state", "action", "reward", "next_state"
 FLAG_ROLES = "terminated", "truncated"
 _NUMBERED = {"state": "obs", "action": "action"}
 _MOST_NAMES_SHOWN = 30
-
-Place = TypeVar("Place")
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class Header:
         return "; ".join(parts)
 
 
-def find_header(
+def find_header[Place](
     candidates: Iterable[tuple[Place, Sequence[object]]], asked: Columns, source: str
 ) -> tuple[Place, Header]:
     """The first candidate row that names the state and the action. Whatever is above it is a title."""

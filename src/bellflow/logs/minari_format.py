@@ -74,7 +74,9 @@ def write_minari(dataset: Dataset, folder: Path, name: str) -> None:
 
     folder.mkdir()
     storage = MinariStorage.new(folder / "data", observation_space, action_space)
-    storage.update_episodes(map(episode, dataset.lengths, dataset.last_rows, dataset.final_observations))
+    storage.update_episodes(
+        map(episode, dataset.lengths, dataset.last_rows, dataset.final_observations, strict=True)
+    )
     name = re.sub(r"[^\w-]", "-", name)
     identifier = name if re.search(r"-v\d+$", name) else f"{name}-v0"
     storage.update_metadata({"dataset_id": identifier, "minari_version": minari.__version__})

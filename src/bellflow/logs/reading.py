@@ -73,7 +73,7 @@ def _read(log: Any, source: str, asked: Columns) -> list[Dataset]:
         raise UsageError(f"A log is a path, a data frame or a dict of arrays, not a {type(log).__name__}.")
     try:
         return _read_path(Path(log).expanduser(), asked)
-    except (UsageError, ImportError, MemoryError):
+    except UsageError, ImportError, MemoryError:
         raise
     except zipfile.BadZipFile as error:
         raise UsageError(f"{source} is damaged, or is not what its suffix says: {error}.") from error

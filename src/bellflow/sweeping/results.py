@@ -46,7 +46,9 @@ class Sweep:
             interval = "" if case.low is None else f"{case.low:.5g} to {case.high:.5g}"
             rows.append((case.env, case.label or "-", str(len(case.seeds)), f"{case.iqm:.5g}", interval))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join([*("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), "", self.plot])
+        return "\n".join(
+            [*("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows), "", self.plot]
+        )
 
 
 def interquartile_mean(values: Array) -> Array:

@@ -74,6 +74,6 @@ def evaluate_statement(name: str, inputs: Mapping[str, Any]) -> Any:
         try:
             numbers = np.array(value, np.float64).ravel()
             given[key] = numbers if is_list else numbers.item()
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise UsageError(f"{key} must be {'numbers' if is_list else 'one number'}, not {value!r}.") from None
     return np.asarray(STATEMENTS[name](**given), np.float64).tolist()

@@ -3,14 +3,10 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 import numpy as np
 
 from bellflow.errors import HypothesisError
-
-Inputs = ParamSpec("Inputs")
-Value = TypeVar("Value")
 
 _AT_MOST_ONE = {"tv", "eps_m", "eps_max", "eps_pi", "eps_pi_w", "eps_pi_model"}
 _SIGNED = {"r_min", "r_max", "model_return", "x", "lo", "hi", "rewards", "q", "v"}
@@ -21,7 +17,7 @@ def require(holds: object, hypothesis: str) -> None:
         raise HypothesisError(f"The hypothesis {hypothesis} fails, so this statement says nothing.")
 
 
-def statement(function: Callable[Inputs, Value]) -> Callable[Inputs, Value]:
+def statement[**Inputs, Value](function: Callable[Inputs, Value]) -> Callable[Inputs, Value]:
     """Check that inputs are finite and in the range their names imply."""
     signature = inspect.signature(function)
 

@@ -1,7 +1,6 @@
 """Fitting a model or a clone to fixed data, for as long as held-out rows show a gain."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import numpy as np
@@ -17,8 +16,6 @@ from bellflow.learning.policy import agent_state, distribution
 from bellflow.learning.scaling import Scale, Statistics
 from bellflow.learning.trend import MOST_ANGLES, fit_trend
 from bellflow.types import Array, Transitions
-
-Fitted = TypeVar("Fitted")
 
 _MODEL_EPOCHS, _MODEL_UPDATES = 40, (1_500, 30_000)
 _CLONE_EPOCHS, _CLONE_UPDATES = 30, (2_000, 12_000)
@@ -108,7 +105,7 @@ def cloning_data(rows: Transitions, actions: ActionCodec, scale: Scale) -> tuple
     return states, actions.to_command(rows["action"], rows["previous_action"])
 
 
-def _best_of_passes(
+def _best_of_passes[Fitted](
     start: Fitted, one_pass: Callable[[Fitted, float], Fitted], loss: Callable[[Fitted], float], passes: float
 ) -> tuple[Fitted, float]:
     """The step size falls linearly to 0 over the passes."""

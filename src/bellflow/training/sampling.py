@@ -24,7 +24,7 @@ class Window(NamedTuple):
     def trap_reward(self) -> float | None:
         return None if self.traps is None else float(np.median(self.rows["reward"][self.traps]))
 
-    def with_traps(self, ages: Array) -> "Window":
+    def with_traps(self, ages: Array) -> Window:
         """An age of 1 is the latest row."""
         traps = len(self.rows) - ages[ages <= len(self.rows)]
         return self._replace(traps=traps) if len(traps) else self

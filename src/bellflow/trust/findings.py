@@ -19,7 +19,7 @@ class Estimate:
     def between(cls, interval: tuple[float, float], status: Status = "approximate") -> Self:
         return cls(sum(interval) / 2, *interval, status)
 
-    def minus(self, other: "Estimate") -> "Estimate":
+    def minus(self, other: Estimate) -> Estimate:
         """The difference, taking the two errors as independent."""
         centre = self.estimate - other.estimate
         half_width = ((self.high - self.low) ** 2 + (other.high - other.low) ** 2) ** 0.5 / 2
