@@ -48,6 +48,10 @@ class Recipe(BaseModel):
     """Branches advance by whole rollouts, not by single steps, so that long ones keep up with the policy."""
     recent_starts: bool = True
     """The branches' starts favour recent data, as the model's batches do."""
+    branch_share: float = Field(0.6, ge=0, le=1)
+    """Until an episode terminates, this share of the agent's rows follows branches; the rest are real states."""
+    opening_share: float = Field(0.3, ge=0, le=1)
+    """Until an episode terminates, this share of those real states and starts is from episodes' first 50 steps."""
     late_step_weight: float | None = Field(None, ge=0, le=1)
     """Step t of an episode weighs from 1 down to this, by gamma^t (default: 0.1, or 1 once one has terminated)."""
     objective: Literal["actor-critic", "branched-return"] = "actor-critic"
@@ -92,8 +96,10 @@ class Recipe(BaseModel):
     """Fit a linear model first, and let the networks learn what it leaves."""
     model_spectral_norm: float | None = Field(None, gt=0)
     """Cap on the largest singular value of each layer of the model (default: none)."""
-    model_noise: float = Field(1.4, ge=0)
-    """The agent meets this many times the model's own noise, since new steps err more than fitted ones."""
+    calibrate_noise: bool = True
+    """The agent's model noise takes the size and the correlations of the model's errors on the latest new steps."""
+    model_noise: float = Field(1.0, ge=0)
+    """The agent meets this many times that noise. More gives a warier and slower controller."""
     noise_slope: bool = True
     """The policy's gradient counts how actions change that noise."""
     range_margin: float = Field(0.1, ge=0)
@@ -235,6 +241,8 @@ CAUTIOUS: dict[str, Any] = {
     "beta": 0.9,
     "long_strides": False,
     "recent_starts": False,
+    "branch_share": 1.0,
+    "opening_share": 0.0,
     "ignore_derived": False,
     "robust_scale": False,
     "model_sharp": False,
@@ -246,7 +254,7 @@ CAUTIOUS: dict[str, Any] = {
     "gradient_limit": 0.0,
     "model_linear_path": False,
     "model_updates": 60,
-    "model_noise": 1.0,
+    "calibrate_noise": False,
     "range_margin": 0.0,
     "agent_updates": 70,
     "horizon": 5,

@@ -25,7 +25,7 @@ from bellflow.io.settings_file import read_settings, write_settings
 from bellflow.learning.state import State, initial_state
 from bellflow.types import Actor, Method, Transitions
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 CONFIG, SPACES, JOURNAL = "config.toml", "spaces.json", "transitions.bin"
 CHECKPOINT, METRICS, LOCK = "checkpoint.safetensors", "metrics.jsonl", "lock"
 REPORT, START, VALIDATION = "report.html", "start.safetensors", "validation.json"

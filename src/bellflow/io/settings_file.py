@@ -11,7 +11,8 @@ from bellflow.config import Config
 from bellflow.errors import UsageError
 from bellflow.io.files import write_atomically
 
-_IMPLIED_BY_FORMAT_2 = {
+_IMPLIED_BY_FORMAT_3 = {"branch_share": 1.0, "opening_share": 0.0, "calibrate_noise": False}
+_IMPLIED_BY_FORMAT_2 = _IMPLIED_BY_FORMAT_3 | {
     "long_strides": False,
     "recent_starts": False,
     "ignore_derived": False,
@@ -32,7 +33,11 @@ _IMPLIED_BY_FORMAT_1 = _IMPLIED_BY_FORMAT_2 | {
     "row_gradient_limit": 0.0,
     "target_rate": 0.02,
 }
-_IMPLIED: dict[str, dict[str, Any]] = {"1": _IMPLIED_BY_FORMAT_1, "2": _IMPLIED_BY_FORMAT_2}
+_IMPLIED: dict[str, dict[str, Any]] = {
+    "1": _IMPLIED_BY_FORMAT_1,
+    "2": _IMPLIED_BY_FORMAT_2,
+    "3": _IMPLIED_BY_FORMAT_3,
+}
 """With these, a run of an earlier format is one of today's."""
 
 

@@ -64,6 +64,8 @@ class LearnedDynamics:
     has_traps: Array
     """Whether the second kind of ending stands for being stuck."""
     noise_gain: Array
+    noise_mixer: Array | None
+    """[source, column]: correlates the noise. Without one, each column has its own."""
     state_bounds: Array
     reward_bounds: Array
     """[2, ...]: the lowest and highest values that the model may give."""
@@ -78,7 +80,7 @@ class LearnedDynamics:
 
     @property
     def noise_size(self) -> int:
-        return len(self.outcome_slope) - 1
+        return len(self.outcome_slope) - 1 if self.noise_mixer is None else len(self.noise_mixer)
 
     def step(
         self, state: Array, command: Array, noise: Array, pick: Array, ending_values: Array = None
@@ -87,6 +89,7 @@ class LearnedDynamics:
         mean, std = self.predictor.outcome(join(state, command), pick)
         outcome = mean * self.outcome_slope + self.outcome_offset
         spread = std * self.outcome_slope * self.noise_gain
+        noise = noise if self.noise_mixer is None else noise @ self.noise_mixer
         scatter = (spread if self.noise_slope else jax.lax.stop_gradient(spread))[:, :-1] * noise
         next_state = self._moved(state, command, outcome[:, :-1] + scatter).clip(*self.state_bounds)
         reward = outcome[:, -1].clip(*self.reward_bounds)

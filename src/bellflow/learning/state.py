@@ -37,6 +37,8 @@ class State(NamedTuple):
     """The round in which that data arrived."""
     branch_errors: Array
     """[round, step]: the reward errors of the latest rounds' branches, for the automatic beta; NaN if none."""
+    miss_moments: Array | None
+    """[sensed, sensed]: of the model's errors on new steps, in its own deviations, if they size the noise."""
     discriminator: Discriminator | None = None
     """Only GAIL has one."""
 
@@ -87,5 +89,6 @@ def initial_state(sizes: Sizes, recipe: Recipe, seed: int, *, discriminates: boo
         data_policy=policy,
         data_round=np.int64(0),
         branch_errors=np.full((_POOLED_ROUNDS, _TESTED_STEPS), np.nan),
+        miss_moments=np.eye(sizes.sensed) if recipe.calibrate_noise and recipe.model == "stochastic" else None,
         discriminator=Discriminator(new_judge(rng, sizes), new_judge(rng, sizes)) if discriminates else None,
     )

@@ -8,6 +8,7 @@ import numpy as np
 from bellflow.config import Recipe
 from bellflow.io.actions import ActionCodec
 from bellflow.io.labelling import Labeller
+from bellflow.learning.calibration import noise_mixer
 from bellflow.learning.dynamics import Dynamics, LearnedDynamics, RateLimited
 from bellflow.learning.scaling import STATE_LIMIT, Scale
 from bellflow.learning.state import State
@@ -53,6 +54,7 @@ def dynamics_for_agent(
         outcome_slope=outcome.std * gain,
         outcome_offset=(outcome.mean - np.append(np.zeros(rules.history.sensed), centre)) * gain,
         noise_gain=recipe.model_noise,
+        noise_mixer=None if state.miss_moments is None else noise_mixer(state.miss_moments, statistics.ignored),
         state_bounds=state_bounds,
         reward_bounds=_widened((np.array(statistics.reward_range) - centre) / unit, recipe.range_margin),
         observation_scale=observation,

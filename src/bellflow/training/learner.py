@@ -18,6 +18,7 @@ from bellflow.io.labelling import Labeller
 from bellflow.io.metrics import Row
 from bellflow.io.run_folder import Run
 from bellflow.learning.branched_return import maximise_branched_return
+from bellflow.learning.calibration import with_misses
 from bellflow.learning.cloning import CLONING_RATE, clone
 from bellflow.learning.dynamics import Dynamics, LearnedDynamics
 from bellflow.learning.improvement import Terms, improve
@@ -68,7 +69,7 @@ class Learner:
         statistics = state.statistics.including(self.label(new), data["observation"])
         require_finite(state, "reward", (statistics.outcome.mean, statistics.outcome.squared_deviations))
         measurements: Row = {}
-        branch_errors = state.branch_errors
+        branch_errors, miss_moments = state.branch_errors, state.miss_moments
         if self._may_ignore and not state.statistics.transitions:
             statistics = statistics.ignoring_derived(new["next_observation"])
             if ignored := len(statistics.ignored):
@@ -77,8 +78,10 @@ class Learner:
                 measurements["ignored_observations"] = ignored
         if not self._is_first(state):
             tests = to_batches(self.label(new), state.statistics, len(new))
-            predicted = state.predictor.outcomes(tests.inputs)[0].mean(0)
-            measurements["model_error"] = float(np.nanmean(np.abs(predicted - tests.outcome)))
+            (outcome,), (means, deviations) = tests.outcome, state.predictor.outcomes(tests.inputs[0])
+            measurements["model_error"] = float(np.nanmean(np.abs(means.mean(0) - outcome)))
+            if miss_moments is not None:
+                miss_moments = with_misses(miss_moments, *(part[..., :-1] for part in (outcome, means, deviations)))
         if not self._is_first(state) and self._recipe.beta == "auto":
             model = WorldModel(self._interface, state)
             latest = round_errors(model, state, self.label.relabelled(new), self._recipe)
@@ -92,6 +95,7 @@ class Learner:
             data_policy=state.policy,
             data_round=state.rounds,
             branch_errors=branch_errors,
+            miss_moments=miss_moments,
         )
         return state, measurements
 
@@ -185,9 +189,9 @@ class Learner:
         dynamics, value_range = dynamics_for_agent(
             state, self._actions, self.label, recipe, discount, amend, self._reward_range, window.trap_reward
         )
-        count = recipe.agent_updates * recipe.batch_size
-        starts = self._states(state, window.sample(rng, count, recent=recipe.recent_starts))
+        starts = self._states(state, window.starts(rng, recipe.agent_updates * recipe.batch_size))
         draws, normals = draw(rng, starts, self._actions.size + dynamics.noise_size, recipe)
+        draws.uniform[:, round(window.branch_share * recipe.batch_size) :] = 1  # these particles always restart
         if (shown := window.demonstrations) is not None:
             rows = shown.take(rng.integers(len(shown), size=draws.uniform.size))
             pairs = cloning_data(rows, self._actions, state.statistics.observation_scale())

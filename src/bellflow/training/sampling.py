@@ -9,16 +9,32 @@ from bellflow.io.journal import episode_indices
 from bellflow.types import Array, Transitions
 
 _RANK_POWER, _LEAST_WEIGHT = 5, 0.01
+_OPENING_STEPS, _SEARCHED_ROWS = 50, 20_000
 
 
 class Window(NamedTuple):
+    """An episode that cannot end may spend most of its steps stuck after a mishap, or in one steady gait.
+
+    The policy would learn to live there and forget how to start, so early steps then weigh more. Where a mishap
+    ends an episode, late steps are instead the best that the policy has reached.
+    """
+
     rows: Transitions
     recipe: Recipe
-    late_step_weight: float
+    episodes_end: bool
     demonstrations: Transitions | None = None
     """They have a fixed share of every sample."""
     traps: Array | None = None
     """Indices of rows that the agent should take to lead nowhere. Samples mark them as unsafe endings."""
+
+    @property
+    def late_step_weight(self) -> float:
+        automatic = 1.0 if self.episodes_end else 0.1
+        return automatic if self.recipe.late_step_weight is None else self.recipe.late_step_weight
+
+    @property
+    def branch_share(self) -> float:
+        return 1.0 if self.episodes_end else self.recipe.branch_share
 
     @property
     def trap_reward(self) -> float | None:
@@ -31,8 +47,7 @@ class Window(NamedTuple):
 
     def sample(self, rng: np.random.Generator, count: int, *, recent: bool = False) -> Transitions:
         """With `recent`, the latest rows are favoured: a soft form of truncation."""
-        ages = (rng.random(count) ** (self.recipe.recency if recent else 1) * len(self.rows)).astype(np.intp)
-        chosen = len(self.rows) - 1 - ages
+        chosen = self._indices(rng, len(self.rows), count, recent)
         if self.late_step_weight < 1:
             steps = self.rows["step"][chosen]
             weights = self.late_step_weight + (1 - self.late_step_weight) * self.recipe.gamma ** (
@@ -47,16 +62,23 @@ class Window(NamedTuple):
             drawn[shown] = self.demonstrations.take(rng.integers(len(self.demonstrations), size=shown.sum()))
         return drawn
 
+    def starts(self, rng: np.random.Generator, count: int) -> Transitions:
+        """The real states that the agent's branches begin at."""
+        drawn, latest = self.sample(rng, count, recent=self.recipe.recent_starts), self.rows[-_SEARCHED_ROWS:]
+        openings = np.flatnonzero(latest["step"] < _OPENING_STEPS)
+        if self.recipe.opening_share and len(openings) and not self.episodes_end:
+            replaced = rng.random(count) < self.recipe.opening_share
+            chosen = self._indices(rng, len(openings), replaced.sum(), self.recipe.recent_starts)
+            drawn[replaced] = latest.take(openings[chosen])
+        return drawn
+
+    def _indices(self, rng: np.random.Generator, among: int, count: int, recent: bool) -> Array:
+        ages = (rng.random(count) ** (self.recipe.recency if recent else 1) * among).astype(np.intp)
+        return among - 1 - ages
+
 
 def truncate(data: Transitions, recipe: Recipe, episodes_end: bool) -> Window:
-    """The latest data, with late steps weighing less unless `episodes_end`.
-
-    An episode that cannot end may spend most of its steps stuck after a mishap, and the policy would learn to
-    live there. Where a mishap ends it, late steps are instead the best that the policy has reached.
-    """
-    automatic = 1.0 if episodes_end else 0.1
-    late_step_weight = automatic if recipe.late_step_weight is None else recipe.late_step_weight
-    return Window(data if recipe.window is None else data[-recipe.window :], recipe, late_step_weight)
+    return Window(data if recipe.window is None else data[-recipe.window :], recipe, episodes_end)
 
 
 def favouring_good_episodes(rows: Transitions, rng: np.random.Generator) -> Transitions:
