@@ -5,7 +5,8 @@ import inspect
 import json
 import textwrap
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
+from io import StringIO
 from typing import Any
 
 import gymnasium
@@ -96,7 +97,9 @@ def _maker(name: str) -> Any:
     if env_id.startswith("dm_control/"):
         try:
             import dm_control  # noqa: F401
-            import shimmy  # noqa: F401
+
+            with redirect_stdout(StringIO()):  # it prints that the mazes are missing
+                import shimmy  # noqa: F401
         except ImportError as error:
             raise UsageError(
                 f"{name} needs dm_control, without its dependency labmaze, which has no build for this Python. "

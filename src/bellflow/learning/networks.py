@@ -76,7 +76,7 @@ def _activation(x: Array) -> Array:
 
 
 def _rsqrt(x: Array) -> Array:
-    return 1 / np.sqrt(x) if isinstance(x, np.ndarray | np.generic) else jax.lax.rsqrt(x)
+    return 1 / np.sqrt(x) if isinstance(x, np.ndarray | np.floating) else jax.lax.rsqrt(x)
 
 
 def _activate(x: Array) -> Array:

@@ -165,7 +165,9 @@ class Table:
         (place,) = self.header.roles[role]
         values = frame[str(place)].fill_nan(0).fill_null(0).to_numpy()
         if len(bad := np.flatnonzero((values != 0) & (values != 1))):
-            raise UsageError(f"{self.source}, {self._cell(frame, place, bad[0])}: a flag is true, false, 1 or 0.")
+            raise UsageError(
+                f"{self.source}, {self._cell(frame, place, int(bad[0]))}: a flag is true, false, 1 or 0."
+            )
         return values == 1
 
     def _cell(self, frame: pl.DataFrame, place: int, index: int) -> str:

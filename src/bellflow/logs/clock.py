@@ -25,7 +25,7 @@ def time_jumps(column: pl.Series, rows: Rows, cell: Callable[[int], str]) -> Arr
     for other in jumps[1:]:
         if len(differing := np.flatnonzero(other != jumps[0])):
             raise UsageError(
-                f"{rows.source}, {cell(differing[0])}: the day or the month may come first, and that decides "
+                f"{rows.source}, {cell(int(differing[0]))}: the day or the month may come first, and that decides "
                 "whether time jumps here. Save the dates as 2024-01-31."
             )
     steps = np.diff(readings[0])

@@ -85,7 +85,7 @@ class Dataset:
         """Of the known rewards. The parts of an episode that a gap cut count as one."""
         if self.rewards is None:
             return None
-        return float(np.nansum(self.rewards) / max(np.count_nonzero(self.first_steps == 0), 1))
+        return float(np.nansum(self.rewards) / (np.count_nonzero(self.first_steps == 0) or 1))
 
     def in_order_of(self, columns: Columns, sizes: tuple[int, int], owner: str) -> Dataset:
         """This log with its columns arranged like `owner`'s. It is refused if they are other quantities."""

@@ -139,7 +139,7 @@ class Learner:
 
     def fit_while_improving(self, state: State, window: Window) -> tuple[State, Row]:
         """Both start from `state`, so the result does not depend on which ends first."""
-        device = jax.config.jax_default_device  # type: ignore[attr-defined]
+        device = jax.config.jax_default_device
 
         def fit_on_device() -> tuple[State, Row]:
             with jax.default_device(device):  # each thread has its own

@@ -68,7 +68,7 @@ class Window(NamedTuple):
         openings = np.flatnonzero(latest["step"] < _OPENING_STEPS)
         if self.recipe.opening_share and len(openings) and not self.episodes_end:
             replaced = rng.random(count) < self.recipe.opening_share
-            chosen = self._indices(rng, len(openings), replaced.sum(), self.recipe.recent_starts)
+            chosen = self._indices(rng, len(openings), int(replaced.sum()), self.recipe.recent_starts)
             drawn[replaced] = latest.take(openings[chosen])
         return drawn
 
