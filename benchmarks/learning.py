@@ -36,10 +36,13 @@ TASKS = {
 }
 LOCOMOTION = list(TASKS)[:3]
 LONG_STEPS, STEADY_SHARE = 30_000, 0.7
+FIRST_SEED = 100
+"""No run with a seed from here on has been used to tune or to diagnose."""
 CURVES = Path(__file__).parents[1] / "docs" / "curves.png"
 
 
-def job(work: Path, name: str, seed: int, *flags: str) -> Job:
+def job(work: Path, name: str, index: int, *flags: str) -> Job:
+    seed = FIRST_SEED + index
     task, folder = TASKS[name], work / "-".join([name.rpartition("/")[2], str(seed), *flags[1::2]])
     evaluation = "--eval-every", task.eval_every, "--eval-episodes", task.episodes
     return training_job(folder, name, task.steps, seed, "--action-repeat", task.action_repeat, *evaluation, *flags)
@@ -47,7 +50,7 @@ def job(work: Path, name: str, seed: int, *flags: str) -> Job:
 
 def jobs_of(work: Path, names: list[str], most_seeds: dict[str, int], *flags: str) -> dict[str, list[Job]]:
     seeds = {name: range(most_seeds.get(name, TASKS[name].seeds)) for name in names}
-    jobs = {name: [job(work, name, seed, *flags) for seed in seeds[name]] for name in names if seeds[name]}
+    jobs = {name: [job(work, name, index, *flags) for index in seeds[name]] for name in names if seeds[name]}
     run_all([one for group in jobs.values() for one in group])
     return jobs
 

@@ -15,6 +15,7 @@ MAX_STEPS = 10_000_000
 MAX_EPISODES = 100_000
 MAX_ROWS_PER_ROUND = 500_000
 PER_ACTION_SETTINGS = "action_low", "action_high", "max_action_change", "safe_action"
+_LEAST_HORIZON = 50
 _ACTOR_CRITIC_SETTINGS = "critic_learning_rate", "target_rate", "target_entropy", "early_temperature"
 
 PerAction = Annotated[tuple[float, ...], BeforeValidator(lambda value: np.ravel(value).tolist())]
@@ -37,7 +38,7 @@ class Recipe(BaseModel):
     )
 
     gamma: float = Field(0.998, gt=0, lt=1)
-    """Discount of the return."""
+    """Discount of the return. With episodes of n actions, the default is at most 1 - 1/n, but at least 0.98."""
     beta: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = 0.985
     """Discount of the branched rollouts, at most gamma^2 by default, or auto: what new data vouches for."""
     beta_tolerance: float = Field(0.02, gt=0, le=1)
@@ -348,15 +349,23 @@ def unused_by(method: Method) -> tuple[str, ...]:
     }[method]
 
 
-def sized_defaults(config: Config, sizes: Sizes, warmup_share: float = 1.0) -> dict[str, Any]:
-    """Values, following the sizes of the spaces, for the settings that the user left alone."""
+def sized_defaults(
+    config: Config, sizes: Sizes, warmup_share: float = 1.0, episode_steps: int | None = None
+) -> dict[str, Any]:
+    """Values, following the sizes of the spaces and the episodes, for the settings that the user left alone."""
     # More inputs need more data for a first model, and more actions need more exploring.
     warmup = warmup_share * 40 * (sizes.sensed + sizes.action) * math.sqrt(sizes.action)
     # The same step in each of many actions is a larger step in all.
     share = min(1, 3 / sizes.action)
     gentler = {"actor_learning_rate", "noise_correlation"} - config.model_fields_set
-    # The bounds on branched returns need a beta below gamma.
-    shorter = {} if "beta" in config.model_fields_set else {"beta": min(float(config.beta), config.gamma**2)}
+    shorter = {}
+    if "beta" not in config.model_fields_set:
+        gamma = config.gamma
+        if episode_steps and "gamma" not in config.model_fields_set:
+            # Beyond an episode's end there is no data, and a slow approach would cost too little.
+            gamma = min(gamma, 1 - 1 / max(episode_steps, _LEAST_HORIZON))
+        # The bounds on branched returns need a beta below gamma.
+        shorter = {"gamma": gamma, "beta": min(float(config.beta), gamma**2)}
     return shorter | {
         "warmup_steps": config.warmup_steps or min(max(50 * round(warmup / 50), 100), 2_000),
         **{name: share * getattr(config, name) for name in gentler},

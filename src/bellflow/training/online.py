@@ -119,7 +119,7 @@ def settle(
     settled = {
         "env_kwargs": kwargs,
         "simulator": environments.is_known_simulator(env) if config.simulator is None else config.simulator,
-        **sized_defaults(config, interface.sizes, warmup_share),
+        **sized_defaults(config, interface.sizes, warmup_share, min(limits, default=None)),
         "max_episode_steps": min(limits, default=None),
     }
     return config.model_copy(update=settled), name
