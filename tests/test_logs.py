@@ -389,3 +389,20 @@ def test_the_step_size_on_logs_follows_the_number_of_actions_unless_it_is_given(
 def test_the_default_beta_stays_below_gamma(settings, beta):
     config, _ = configure(settings, "online", None)
     assert config.model_copy(update=sized_defaults(config, Sizes(2, 2, 1, 0))).beta == pytest.approx(beta)
+
+
+@pytest.mark.parametrize(
+    ("settings", "episode_steps", "gamma"),
+    [
+        ({}, None, 0.998),
+        ({}, 1_000, 0.998),
+        ({}, 200, 0.995),
+        ({}, 1, 0.98),
+        ({"gamma": 0.998}, 200, 0.998),
+        ({"beta": 0.99}, 50, 0.998),
+    ],
+)
+def test_the_default_gamma_looks_no_further_than_an_episode(settings, episode_steps, gamma):
+    config, _ = configure(settings, "online", None)
+    settled = config.model_copy(update=sized_defaults(config, Sizes(2, 2, 1, 0), episode_steps=episode_steps))
+    assert settled.gamma == pytest.approx(gamma) and settled.beta < settled.gamma

@@ -48,6 +48,13 @@ def test_a_run_of_an_earlier_format_keeps_its_recipe_and_can_be_resumed_twice(ve
     assert bellflow.resume("run", steps=80).config == before.model_copy(update={"steps": 80})
 
 
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_run_from_before_calibration_keeps_its_noise_and_its_starts(version):
+    config = bellflow.load(Path(__file__).with_name("stored") / str(version) / "online").config
+    assert (config.calibrate_noise, config.branch_share, config.opening_share) == (False, 1, 0)
+    assert config.model_noise == (1 if version == 1 else 1.4)
+
+
 def test_a_run_of_format_2_with_no_critics_opens():
     config = shutil.copytree(Path(__file__).with_name("stored") / "2" / "online", Path("run")) / "config.toml"
     config.write_text(config.read_text().replace('"actor-critic"', '"branched-return"'))
