@@ -12,10 +12,10 @@ from jobs import Job, run_all, save, training_job
 TASK, STEPS = "Hopper-v5", 10_000
 
 
-def sb3(work: Path, peers_python: str) -> None:
+def sb3(work: Path) -> None:
     run = learning.job(work, "Pendulum-v1", 0)
     run_all([run])
-    job = Job(work / "sb3", (peers_python, Path(__file__).with_name("with_sb3.py"), run.folder))
+    job = Job(work / "sb3", (sys.executable, Path(__file__).with_name("with_sb3.py"), run.folder))
     run_all([job])
     save("sb3", job.rows()[-1])
 

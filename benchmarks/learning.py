@@ -37,7 +37,7 @@ TASKS = {
 LOCOMOTION = list(TASKS)[:3]
 LONG_STEPS, STEADY_SHARE = 30_000, 0.7
 FIRST_SEED = 100
-"""No run with a seed from here on has been used to tune or to diagnose."""
+"""Settings were tuned with lower seeds."""
 CURVES = Path(__file__).parents[1] / "docs" / "curves.png"
 
 

@@ -45,7 +45,7 @@ parts = {
     "cloning": lambda: imitating.cloning(
         options.work, options.seeds, options.pendulum_expert, options.imitation_python
     ),
-    "sb3": lambda: ecosystem.sb3(options.work, options.peers_python),
+    "sb3": lambda: ecosystem.sb3(options.work),
     "sweep": lambda: ecosystem.sweep(options.work),
 }
 parser.add_argument("--only", nargs="+", choices=list(parts))
