@@ -1,7 +1,7 @@
 """The noise that the agent meets in a model, sized by how the model missed steps that it had not yet seen.
 
 A model's own deviation comes from its training data. Early on it is about half of the error on new steps, and on a
-settled gait it is more than that error. It also treats columns as independent, where one contact moves many.
+settled gait it is about equal to it. It also treats columns as independent, where one contact moves many.
 """
 
 import numpy as np

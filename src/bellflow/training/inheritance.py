@@ -74,8 +74,13 @@ def inherited_state(earlier: Run, run: Run, label: Labeller, rows: Transitions) 
     if may_ignore(run.config) and state.statistics.is_ignored is not None:
         fresh = fresh._replace(statistics=fresh.statistics._replace(is_ignored=state.statistics.is_ignored))
     model = state.model if state.has_model else fresh.model
-    state = state._replace(statistics=fresh.statistics, model=model, particles=fresh.particles, discriminator=None)
-    state = state._replace(miss_moments=fresh.miss_moments)
+    state = state._replace(
+        statistics=fresh.statistics,
+        model=model,
+        particles=fresh.particles,
+        miss_moments=fresh.miss_moments,
+        discriminator=None,
+    )
     if jax.tree.map(np.shape, state) != jax.tree.map(np.shape, fresh):
         raise UsageError(
             f"The networks of {earlier.folder} do not fit these settings. Under --init, leave the kinds and "

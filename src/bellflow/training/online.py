@@ -113,14 +113,13 @@ def settle(
     name, kwargs = given, config.env_kwargs
     if not isinstance(given, str):
         name, kwargs = (environments.is_instance(given) and environments.registration(env)) or (None, kwargs)
-    limits = [
-        limit for limit in (config.max_episode_steps, environments.time_limit(env, config.action_repeat)) if limit
-    ]
+    limits = config.max_episode_steps, environments.time_limit(env, config.action_repeat)
+    episode_steps = min(filter(None, limits), default=None)
     settled = {
         "env_kwargs": kwargs,
         "simulator": environments.is_known_simulator(env) if config.simulator is None else config.simulator,
-        **sized_defaults(config, interface.sizes, warmup_share, min(limits, default=None)),
-        "max_episode_steps": min(limits, default=None),
+        **sized_defaults(config, interface.sizes, warmup_share, episode_steps),
+        "max_episode_steps": episode_steps,
     }
     return config.model_copy(update=settled), name
 

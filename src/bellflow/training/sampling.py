@@ -64,9 +64,11 @@ class Window(NamedTuple):
 
     def starts(self, rng: np.random.Generator, count: int) -> Transitions:
         """The real states that the agent's branches begin at."""
-        drawn, latest = self.sample(rng, count, recent=self.recipe.recent_starts), self.rows[-_SEARCHED_ROWS:]
-        openings = np.flatnonzero(latest["step"] < _OPENING_STEPS)
-        if self.recipe.opening_share and len(openings) and not self.episodes_end:
+        drawn = self.sample(rng, count, recent=self.recipe.recent_starts)
+        if self.episodes_end or not self.recipe.opening_share:
+            return drawn
+        latest = self.rows[-_SEARCHED_ROWS:]
+        if len(openings := np.flatnonzero(latest["step"] < _OPENING_STEPS)):
             replaced = rng.random(count) < self.recipe.opening_share
             chosen = self._indices(rng, len(openings), int(replaced.sum()), self.recipe.recent_starts)
             drawn[replaced] = latest.take(openings[chosen])
