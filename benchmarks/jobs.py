@@ -81,3 +81,11 @@ def run_all(jobs: list[Job]) -> None:
 def save(name: str, results: object) -> None:
     RESULTS.mkdir(exist_ok=True)
     (RESULTS / f"{name}.json").write_text(json.dumps(results, indent=1) + "\n")
+
+
+def save_tasks(name: str, results: dict) -> dict:
+    """Replace these tasks' results and keep the others', so that a long part can be run task by task."""
+    path = RESULTS / f"{name}.json"
+    merged = (json.loads(path.read_text()) if path.exists() else {}) | results
+    save(name, merged)
+    return merged

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from jobs import Job, bellflow_job, run_all, save, training_job
+from jobs import Job, bellflow_job, run_all, save, save_tasks, training_job
 
 
 class Task(NamedTuple):
@@ -30,10 +30,15 @@ TASKS = {
     "dm_control/finger-spin-v0": Task(50_000, 950, 12_500, episodes=5, action_repeat=2, seeds=3),
     "Pendulum-v1": Task(1_500, -200, 250, episodes=50),
     "InvertedPendulum-v5": Task(1_500, 950, 250),
-    # No setting was tuned on these.
     "InvertedDoublePendulum-v5": Task(4_000, None, 1_000, seeds=2),
     "Reacher-v5": Task(4_000, None, 1_000, episodes=50, seeds=2),
 }
+UNTOUCHED = {
+    "Swimmer-v5": Task(15_000, None, 5_000, seeds=2),
+    "Pusher-v5": Task(15_000, None, 5_000, episodes=50, seeds=2),
+}
+"""No run on these has had a part in any choice."""
+ALL_TASKS = TASKS | UNTOUCHED
 LOCOMOTION = list(TASKS)[:3]
 LONG_STEPS, STEADY_SHARE = 30_000, 0.7
 FIRST_SEED = 100
@@ -43,13 +48,13 @@ CURVES = Path(__file__).parents[1] / "docs" / "curves.png"
 
 def job(work: Path, name: str, index: int, *flags: str) -> Job:
     seed = FIRST_SEED + index
-    task, folder = TASKS[name], work / "-".join([name.rpartition("/")[2], str(seed), *flags[1::2]])
+    task, folder = ALL_TASKS[name], work / "-".join([name.rpartition("/")[2], str(seed), *flags[1::2]])
     evaluation = "--eval-every", task.eval_every, "--eval-episodes", task.episodes
     return training_job(folder, name, task.steps, seed, "--action-repeat", task.action_repeat, *evaluation, *flags)
 
 
 def jobs_of(work: Path, names: list[str], most_seeds: dict[str, int], *flags: str) -> dict[str, list[Job]]:
-    seeds = {name: range(most_seeds.get(name, TASKS[name].seeds)) for name in names}
+    seeds = {name: range(most_seeds.get(name, ALL_TASKS[name].seeds)) for name in names}
     jobs = {name: [job(work, name, index, *flags) for index in seeds[name]] for name in names if seeds[name]}
     run_all([one for group in jobs.values() for one in group])
     return jobs
@@ -62,19 +67,19 @@ def describe(jobs: list[Job]) -> dict:
         "mean": round(float(np.mean([row["return"] for row in finals])), 1),
         "seconds": [round(row["seconds"]) for row in finals],
         "peak_megabytes": round(max(job.usage["peak_megabytes"] for job in jobs)),
-        "curves": [" ".join(f"{row['return']:.0f}" for row in job.curve()) for job in jobs],
+        "curves": [" ".join(f"{row['return']:.4g}" for row in job.curve()) for job in jobs],
     }
 
 
 def learning(work: Path, most_seeds: dict[str, int]) -> None:
     jobs = jobs_of(work, list(TASKS), most_seeds)
-    save("learning", {name: describe(group) for name, group in jobs.items()})
+    results = save_tasks("learning", {name: describe(group) for name, group in jobs.items()})
 
     figure = Figure(figsize=(13, 8), layout="constrained")
-    for index, (name, group) in enumerate(jobs.items()):
+    for index, (name, result) in enumerate(results.items()):
         axes = figure.add_subplot(3, 4, index + 1, title=name, xlabel="real steps", ylabel="return")
-        for one in group:
-            axes.plot(*np.array([(row["steps"], row["return"]) for row in one.curve()]).T)
+        returns = np.array([curve.split() for curve in result["curves"]], float).T
+        axes.plot(TASKS[name].eval_every * np.arange(1, len(returns) + 1), returns)
         if TASKS[name].goal is not None:
             axes.axhline(TASKS[name].goal, color="grey", linestyle=":")
         axes.locator_params("x", nbins=4)
@@ -101,7 +106,7 @@ def steadiness(work: Path, most_seeds: dict[str, int]) -> None:
             "runs_that_reached_the_goal": int(has_reached[:, -1].sum()),
             "runs_that_then_fell": int((has_reached & (curves < STEADY_SHARE * goal)).any(1).sum()),
         }
-    save("steadiness", results)
+    save_tasks("steadiness", results)
 
 
 def beta(work: Path, most_seeds: dict[str, int]) -> None:

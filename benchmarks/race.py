@@ -1,4 +1,4 @@
-"""Seconds to a given return, beside peers."""
+"""Beside peers: seconds to a given return, and the return after equal steps."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import learning
-from jobs import Job, run_all, save
+from jobs import Job, run_all, save_tasks
 
 
 class Race(NamedTuple):
@@ -37,16 +37,28 @@ def race(work: Path, most_seeds: dict[str, int], peers_python: str, tasks: list[
         limit = np.ceil(rules.lead * min(median, max(row["seconds"] for row in ours)))
         settings = task, rules.goal, limit, rules.peer_warmup, rules.peer_eval_every, learning.TASKS[task].episodes
         peers = {
-            name: Job(
-                work / f"{name}-{task}", (peers_python, Path(__file__).with_name("peers.py"), name, *settings)
-            )
-            for name in PEERS
-            if (name, task) not in _NO_PRESET
+            name: _peer(work, peers_python, name, *settings) for name in PEERS if (name, task) not in _NO_PRESET
         }
         run_all(list(peers.values()))
         results[task] = {"goal": rules.goal, "bellflow": ours, "peers_limit": limit}
         results[task] |= {name: _arrival(job.rows(), rules.goal) for name, job in peers.items()}
-    save("race", results)
+    save_tasks("race", results)
+
+
+def equal_steps(work: Path, most_seeds: dict[str, int], peers_python: str) -> None:
+    """Beside SAC, on the tasks that no tuning saw."""
+    results = {}
+    for name, group in learning.jobs_of(work, list(learning.UNTOUCHED), most_seeds).items():
+        task = learning.UNTOUCHED[name]
+        # Any return is its goal, so it stops at its first evaluation.
+        sac = _peer(work, peers_python, "sac", name, -np.inf, np.inf, 1_000, task.steps, task.episodes)
+        run_all([sac])
+        results[name] = learning.describe(group) | {"sac": sac.rows()[-1]}
+    save_tasks("equal_steps", results)
+
+
+def _peer(work: Path, peers_python: str, name: str, task: str, *settings: float) -> Job:
+    return Job(work / f"{name}-{task}", (peers_python, Path(__file__).with_name("peers.py"), name, task, *settings))
 
 
 def _arrival(curve: list[dict], goal: float) -> dict:

@@ -33,6 +33,7 @@ parts = {
     "cores": lambda: speed.cores(options.work),
     "matrix-rate": lambda: speed.matrix_rate(options.work),
     "race": lambda: race.race(options.work, options.first_seeds, options.peers_python, options.races),
+    "equal-steps": lambda: race.equal_steps(options.work, options.first_seeds, options.peers_python),
     "calls": lambda: breadth.calls(options.work, options.peers_python),
     "commands": lambda: breadth.commands(options.work),
     "beta": lambda: learning.beta(options.work, options.first_seeds),
